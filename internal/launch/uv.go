@@ -1,0 +1,185 @@
+package launch
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The options of `uv run`, as of uv 0.12. Both kinds are listed because the
+// value of an unknown option, perhaps a token, would be taken for the command.
+var (
+	uvValued = strings.Fields(`--extra --no-extra --group --no-group --only-group --no-editable-package
+		--env-file -w --with --with-editable --with-requirements --package --python-platform --index
+		--default-index -i --index-url --extra-index-url -f --find-links --index-strategy --keyring-provider
+		-P --upgrade-package --upgrade-group --resolution --prerelease --prerelease-package --fork-strategy
+		--exclude-newer --exclude-newer-package --no-sources-package --reinstall-package --link-mode
+		-C --config-setting --config-settings-package --no-build-isolation-package --no-build-package
+		--no-binary-package --cache-dir --refresh-package -p --python --python-preference --color
+		--allow-insecure-host --directory --project --config-file --preview-features`)
+	uvSwitches = strings.Fields(`--all-extras --dev --no-dev --only-dev --no-default-groups --all-groups
+		-m --module --no-editable --exact --inexact --no-env-file --isolated --active --no-active --no-sync
+		--locked --frozen --all-packages --no-project --no-index -U --upgrade --no-sources --reinstall
+		--compile-bytecode --no-build-isolation --no-build --no-binary -n --no-cache --refresh
+		--managed-python --no-managed-python --no-python-downloads -q --quiet -v --verbose --system-certs
+		--native-tls --offline --no-progress --no-config --preview`)
+	// With these, the packages that the server imports are not on disk yet.
+	uvRebuilds = strings.Fields(`-w --with --with-editable --with-requirements --isolated -p --python
+		-U --upgrade -P --upgrade-package --upgrade-group`)
+)
+
+// uvRun is what `uv run` does to the Python environment.
+type uvRun struct {
+	venv     string // the environment that it runs in; "" for whatever PATH holds
+	syncs    bool   // it first installs the project's packages there
+	rebuilds bool   // it runs in another environment, or replaces packages
+}
+
+// mayInstall says whether uv may yet put another program in front of the one
+// found, which is "" if there was none.
+func (u *uvRun) mayInstall(name, found string) bool {
+	if found != "" && name != "vllm" && !pythonName.MatchString(name) {
+		return false
+	}
+	inVenv := found != "" && filepath.Dir(found) == filepath.Join(u.venv, "bin")
+	return !inVenv && (u.rebuilds || u.syncs || found == "" && pythonName.MatchString(name))
+}
+
+// unwrapUV applies the arguments of `uv run`, and returns the command that it
+// runs, or nothing if that cannot be told.
+func (l *Launch) unwrapUV(args []string) ([]string, error) {
+	flags, args := l.readUVFlags(args)
+	if len(args) == 0 {
+		return nil, nil
+	}
+	if dir := cmp.Or(flags.last("--directory"), l.env("UV_WORKING_DIR")); dir != "" {
+		if err := l.chdir("uv's --directory", dir); err != nil {
+			return nil, err
+		}
+	}
+	l.uv = l.findUVEnvironment(flags)
+	if !flags.has("--no-env-file") && !truthy(l.env("UV_NO_ENV_FILE")) {
+		files := cmp.Or(strings.Join(flags["--env-file"], " "), l.env("UV_ENV_FILE"))
+		if err := l.readEnvFiles(strings.Fields(files)); err != nil {
+			return nil, err
+		}
+	}
+	if l.uv.venv != "" {
+		l.setenv("PATH", filepath.Join(l.uv.venv, "bin")+":"+l.searchPath())
+		l.setenv("VIRTUAL_ENV", l.uv.venv)
+	}
+	switch {
+	case flags.has("-m", "--module"):
+		return append([]string{"python", "-m"}, args...), nil
+	case strings.HasSuffix(args[0], ".py") || args[0] == "-" || strings.Contains(args[0], "://") || isDir(l.abs(args[0])) && args[0] != "vllm":
+		return nil, nil // a script, which uv hands to Python
+	}
+	return args, nil
+}
+
+type uvFlags map[string][]string
+
+func (f uvFlags) has(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return f[name] != nil })
+}
+
+func (f uvFlags) last(name string) string {
+	if values := f[name]; values != nil {
+		return values[len(values)-1]
+	}
+	return ""
+}
+
+// readUVFlags reads the flags on both sides of "run", and returns the rest.
+func (l *Launch) readUVFlags(args []string) (uvFlags, []string) {
+	flags := uvFlags{}
+	for sawRun := false; ; sawRun, args = true, args[1:] {
+		for isOption(args) {
+			var opts []option
+			opts, args = cutOption(args, uvValued)
+			for _, opt := range opts {
+				if !slices.Contains(uvValued, opt.name) && !slices.Contains(uvSwitches, opt.name) {
+					l.note("uv has an option that gpuhealthd does not know, so the command behind it is unknown")
+					return nil, nil
+				}
+				flags[opt.name] = append(flags[opt.name], opt.value)
+			}
+		}
+		if sawRun {
+			return flags, skipDashes(args)
+		}
+		if len(args) == 0 || args[0] != "run" {
+			return nil, nil
+		}
+	}
+}
+
+func (l *Launch) findUVEnvironment(flags uvFlags) *uvRun {
+	run := &uvRun{rebuilds: flags.has(uvRebuilds...) || truthy(l.env("UV_ISOLATED"))}
+	start := l.abs(cmp.Or(flags.last("--project"), l.env("UV_PROJECT")))
+	active := l.env("VIRTUAL_ENV")
+	if root := projectRoot(start); root != "" && !flags.has("--no-project") {
+		run.syncs = !flags.has("--no-sync") && !truthy(l.env("UV_NO_SYNC"))
+		run.venv = resolve(root, cmp.Or(l.env("UV_PROJECT_ENVIRONMENT"), ".venv"))
+		if flags.has("--active") && active != "" {
+			run.venv = l.abs(active)
+		}
+	} else if active != "" {
+		run.venv = l.abs(active)
+	} else if conda := l.env("CONDA_PREFIX"); conda != "" && l.env("CONDA_DEFAULT_ENV") != "base" {
+		run.venv = l.abs(conda)
+	} else if dir := findUp(l.abs(""), func(dir string) bool { return isFile(dir + "/.venv/pyvenv.cfg") }); dir != "" {
+		run.venv = filepath.Join(dir, ".venv")
+	}
+	return run
+}
+
+// projectRoot is the nearest project, or the workspace around it.
+func projectRoot(start string) string {
+	declares := func(table string) func(string) bool {
+		return func(dir string) bool {
+			data, _ := readFile(filepath.Join(dir, "pyproject.toml"))
+			return bytes.Contains(data, []byte(table))
+		}
+	}
+	return cmp.Or(findUp(start, declares("[tool.uv.workspace]")), findUp(start, declares("[project]")))
+}
+
+func findUp(dir string, match func(string) bool) string {
+	for ; !match(dir); dir = filepath.Dir(dir) {
+		if dir == filepath.Dir(dir) {
+			return ""
+		}
+	}
+	return dir
+}
+
+// envLine is a dotenv line that needs no expansion.
+var envLine = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_][\w.]*)\s*=\s*(?:'([^']*)'|"([^"$\\]*)"|([^\s'"$\\]*))(?:\s+#.*)?$`)
+
+// readEnvFiles adds variables as uv does: the environment beats every file, a
+// later file beats an earlier one, and within a file the first line wins.
+func (l *Launch) readEnvFiles(paths []string) error {
+	for _, path := range slices.Backward(paths) {
+		what := l.describe("uv's --env-file", path)
+		data, err := readFile(l.abs(path))
+		if err != nil {
+			return fmt.Errorf("%s %w", what, err)
+		}
+		for line := range strings.Lines(string(data)) {
+			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+				continue
+			}
+			if m := envLine.FindStringSubmatch(line); m == nil {
+				l.note("%s has lines with variables, escapes or other syntax that is not read; they are left out", what)
+			} else if !l.isSet(m[1]) {
+				l.Env = append(l.Env, m[1]+"="+m[2]+m[3]+m[4])
+			}
+		}
+	}
+	return nil
+}
