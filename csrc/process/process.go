@@ -1,0 +1,23 @@
+// Package process does the signal handling that Go's runtime stands in the way of.
+package process
+
+// #include "process.h"
+import "C"
+
+import (
+	"runtime"
+	"syscall"
+)
+
+// WatchEndings makes a fatal signal end the process as it would a C program, with
+// no goroutine dump. The id of the thread that got the signal, or that called
+// exit(), is stored in thread, which must not be Go's memory.
+func WatchEndings(thread *int32) { C.process_watch_endings((*C.int32_t)(thread)) }
+
+// Exec replaces the process, leaving the signals ignored and blocked that were so at its start.
+func Exec(path string, argv, env []string) error {
+	runtime.LockOSThread() // the signal mask is the calling thread's
+	defer runtime.UnlockOSThread()
+	C.process_restore_signals()
+	return syscall.Exec(path, argv, env)
+}

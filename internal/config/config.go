@@ -1,0 +1,63 @@
+// Package config reads what the user asks for from flags, variables and a YAML file.
+package config
+
+import "time"
+
+// The commands.
+const (
+	Probe  = "probe"
+	Serve  = "serve"
+	Status = "status"
+	Ready  = "ready"
+)
+
+// DefaultFile is read if it exists and no other file is named.
+const DefaultFile = "/etc/gpuhealthd/config.yaml"
+
+// Config holds every setting. Each is a flag of the commands in its "for" tag, a
+// variable and a key of the file. A nil pointer or empty value means "not given",
+// which lets a launch's own flags decide; "shown" is then the default in the manual.
+type Config struct {
+	File string `name:"config" placeholder:"FILE" for:"probe serve status ready" shown:"/etc/gpuhealthd/config.yaml" help:"YAML file with these settings."`
+
+	Once   bool     `for:"probe" help:"Probe once and exit with the verdict."`
+	Exec   bool     `for:"probe" help:"If the node is healthy, become the command after --."`
+	Wait   Duration `placeholder:"D" for:"probe status ready" help:"Retry for this long until the node is healthy. For ready, how long the daemon may be away (2m)."`
+	Strict bool     `for:"probe serve" help:"Count warnings as failures."`
+	Format Choice   `placeholder:"F" default:"text" choices:"text json line prometheus" for:"probe status" help:"Report format: text, json, line or prometheus."`
+	Check  bool     `for:"serve" flagonly:"" help:"Only check the configuration."`
+
+	Probes   ProbeList `placeholder:"A,B" for:"probe serve" help:"Run only these probes, or the groups cuda and rdma."`
+	Skip     ProbeList `placeholder:"A,B" for:"probe serve" help:"Leave these probes or groups out."`
+	Timeout  Period    `placeholder:"D" default:"60s" for:"probe serve" help:"Deadline of a whole round."`
+	Interval Period    `placeholder:"D" for:"probe serve" help:"One interval for every probe, in place of 30s for readings, 60s for RDMA exchanges and 5m for CUDA."`
+
+	GPUs       GPUList   `name:"gpus" placeholder:"LIST" for:"probe serve" help:"NVML's indices or UUIDs, in place of what CUDA_VISIBLE_DEVICES shows."`
+	ExpectGPUs *Number   `name:"expect-gpus" placeholder:"N" for:"probe serve" shown:"1" help:"The least number of GPUs that NVML must list; 0 allows a node without any."`
+	Fraction   *Fraction `name:"gpu-memory-utilization" placeholder:"F" for:"probe serve" shown:"0.92" help:"The share of each GPU's memory that must be free, as in vLLM; 0 turns it off."`
+	MinFree    Size      `placeholder:"SIZE" for:"probe serve" help:"Memory that must be free on each GPU, such as 20GiB."`
+	XidFail    XidList   `placeholder:"LIST" for:"probe serve" help:"Xids that fail their GPU, whatever the built-in table says."`
+	XidWarn    XidList   `placeholder:"LIST" for:"probe serve" help:"Xids that only warn."`
+	XidIgnore  XidList   `placeholder:"LIST" for:"probe serve" help:"Xids that are only counted."`
+
+	RDMAPorts  PortList   `name:"rdma-ports" placeholder:"LIST" for:"probe serve" help:"Ports that must exist and work, such as mlx5_0,mlx5_1:1. No others are probed."`
+	RDMAIgnore PortList   `name:"rdma-ignore" placeholder:"LIST" for:"probe serve" help:"Ports to leave out."`
+	RDMAMesh   Choice     `name:"rdma-mesh" placeholder:"MODE" choices:"auto require off" for:"probe serve" shown:"auto" help:"Whether a failed path between two ports warns (auto), fails (require) or is not tried (off)."`
+	RDMAGroups PortGroups `name:"rdma-groups" placeholder:"GROUPS" for:"probe serve" help:"Ports that share a fabric, such as 'mlx5_0,mlx5_1;mlx5_2,mlx5_3'. Paths are tried only within a group."`
+
+	Sysfs  Dir    `placeholder:"DIR" default:"/sys" for:"probe serve" help:"Where sysfs is mounted."`
+	Procfs Dir    `placeholder:"DIR" default:"/proc" for:"probe serve" help:"Where procfs is mounted."`
+	Kmsg   string `placeholder:"FILE" default:"/dev/kmsg" for:"probe serve" help:"The kernel log, or a file of its records."`
+
+	ProbeBusyGPUs bool     `name:"probe-busy-gpus" for:"serve" help:"Also open contexts on GPUs that are in use or in exclusive mode. This can disturb a workload."`
+	BootGrace     Duration `placeholder:"D" default:"3m" for:"serve" help:"Until the machine has been up this long, a driver or port that is still starting is no fault."`
+	ListenAddress Address  `name:"web.listen-address" placeholder:"ADDR" default:":10871" for:"serve" help:"Address of /metrics, /healthz and /readyz."`
+	WebConfigFile string   `name:"web.config.file" placeholder:"FILE" for:"serve" help:"TLS and basic authentication, in exporter-toolkit's format."`
+	Socket        Socket   `placeholder:"PATH" default:"/run/gpuhealthd/status.sock" for:"serve status ready" help:"The daemon's status socket."`
+
+	Command string   `kong:"-"` // one of the commands above
+	Launch  []string `kong:"-"` // what follows --
+}
+
+// Deadline is the time that a whole round may take.
+func (c *Config) Deadline() time.Duration { return time.Duration(c.Timeout) }

@@ -1,0 +1,148 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/text"
+)
+
+// appendEach splits a list at commas and spaces and appends what each word stands
+// for, so that a repeated flag adds to the list.
+func appendEach[L ~[]E, E comparable](list *L, raw []byte, read func(word string) ([]E, error)) error {
+	words := strings.FieldsFunc(string(raw), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+	if len(words) == 0 {
+		return errors.New("the list is empty; name something, or leave the setting out")
+	}
+	for _, word := range words {
+		items, err := read(word)
+		if err != nil {
+			return err
+		}
+		for _, item := range items {
+			if !slices.Contains(*list, item) {
+				*list = append(*list, item)
+			}
+		}
+	}
+	return nil
+}
+
+// ProbeList holds probe names, with groups expanded.
+type ProbeList []string
+
+var probeWords = append([]string{"cuda", "rdma"}, health.Probes...)
+
+func (l *ProbeList) UnmarshalText(raw []byte) error {
+	return appendEach(l, raw, func(word string) ([]string, error) {
+		if !slices.Contains(probeWords, word) {
+			return nil, notOneOf("probe", word, probeWords)
+		}
+		return slices.DeleteFunc(slices.Clone(health.Probes), func(name string) bool {
+			return name != word && !strings.HasPrefix(name, word+"-")
+		}), nil
+	})
+}
+
+func notOneOf(what, word string, options []string) error {
+	if meant := text.Closest(word, options); meant != "" {
+		return fmt.Errorf("unknown %s %s; did you mean %s?", what, text.Quote(word), meant)
+	}
+	return fmt.Errorf("unknown %s %s; use one of %s", what, text.Quote(word), strings.Join(options, ", "))
+}
+
+// GPUList holds NVML indices, and UUIDs or their beginnings.
+type GPUList []string
+
+var gpuForm = regexp.MustCompile(`^(0|[1-9]\d{0,3}|(GPU|MIG)-[[:xdigit:]][[:xdigit:]-]{0,35})$`)
+
+func (l *GPUList) UnmarshalText(raw []byte) error {
+	return appendEach(l, raw, func(word string) ([]string, error) {
+		word = strings.TrimPrefix(word, "gpu") // as the report names it
+		if !gpuForm.MatchString(word) {
+			return nil, fmt.Errorf("%s is neither an index nor a UUID; write 0,1 or GPU-... as nvidia-smi -L shows them", text.Quote(word))
+		}
+		return []string{word}, nil
+	})
+}
+
+// XidList holds Xid numbers.
+type XidList []int
+
+func (l *XidList) UnmarshalText(raw []byte) error {
+	return appendEach(l, raw, func(word string) ([]int, error) {
+		var n Number
+		err := n.UnmarshalText([]byte(word))
+		return []int{int(n)}, err
+	})
+}
+
+// Port names an RDMA port, or every port of a device if Number is 0.
+type Port struct {
+	Device string
+	Number int
+}
+
+func (p Port) String() string {
+	if p.Number == 0 {
+		return p.Device
+	}
+	return p.Device + ":" + strconv.Itoa(p.Number)
+}
+
+// Covers reports whether p stands for that port.
+func (p Port) Covers(device string, number int) bool {
+	return p.Device == device && (p.Number == 0 || p.Number == number)
+}
+
+var portForm = regexp.MustCompile(`^(\w[\w.-]{0,62})(?::([1-9]\d{0,2}))?$`)
+
+// ParsePort reads "mlx5_0" or "mlx5_0:1".
+func ParsePort(word string) (Port, error) {
+	m := portForm.FindStringSubmatch(word)
+	if m == nil {
+		return Port{}, fmt.Errorf("%s is not a port; write mlx5_0 or mlx5_0:1, counting ports from 1", text.Quote(word))
+	}
+	number, _ := strconv.Atoi(m[2])
+	return Port{m[1], number}, nil
+}
+
+// PortList holds RDMA ports.
+type PortList []Port
+
+func (l *PortList) UnmarshalText(raw []byte) error {
+	return appendEach(l, raw, func(word string) ([]Port, error) {
+		port, err := ParsePort(word)
+		return []Port{port}, err
+	})
+}
+
+// Covers reports whether any entry stands for that port.
+func (l PortList) Covers(device string, number int) bool {
+	return slices.ContainsFunc(l, func(p Port) bool { return p.Covers(device, number) })
+}
+
+// PortGroups holds lists of ports, written with semicolons between them.
+type PortGroups []PortList
+
+func (g *PortGroups) UnmarshalText(raw []byte) error {
+	for part := range strings.SplitSeq(string(raw), ";") {
+		var group PortList
+		if err := group.UnmarshalText([]byte(part)); err != nil {
+			return err
+		}
+		for _, port := range slices.Concat(*g...) {
+			if slices.ContainsFunc(group, func(p Port) bool { return p.Covers(port.Device, port.Number) || port.Covers(p.Device, p.Number) }) {
+				return fmt.Errorf("%s is in two groups; a port is on one fabric", port)
+			}
+		}
+		*g = append(*g, group)
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/text"
+)
+
+// ErrAnswered means that the user asked for help or the version, and has got it.
+var ErrAnswered = errors.New("answered")
+
+type grammar struct {
+	Config  `embed:""`
+	Version kong.VersionFlag `help:"Show the version."`
+
+	ProbeCommand  struct{} `cmd:"" name:"probe" help:"Check this node. With --once it is a launch gate, and the command after -- says what the launch needs."`
+	ServeCommand  struct{} `cmd:"" name:"serve" help:"Keep checking this node, and report to Prometheus and systemd."`
+	StatusCommand struct{} `cmd:"" name:"status" help:"Show the daemon's latest report."`
+	ReadyCommand  struct{} `cmd:"" name:"ready" help:"Run for as long as the daemon finds the node healthy (for gpuhealthd-ready.service)."`
+}
+
+const description = "Will the launch work on this GPU node, and if not, what needs fixing?\n\n" +
+	"Exit codes: 0 healthy, 1 unhealthy, 2 undetermined, 64 bad usage or configuration."
+
+func newParser(g *grammar, options ...kong.Option) *kong.Kong {
+	return kong.Must(g, append(options, kong.Name("gpuhealthd"), kong.Description(description), kong.Help(help))...)
+}
+
+// help lists only the flags of the command that was asked about.
+func help(options kong.HelpOptions, ctx *kong.Context) error {
+	for _, flag := range settings(ctx.Model) {
+		flag.Hidden = !appliesTo(flag, ctx.Command())
+		if value := shownDefault(flag); value != "" {
+			flag.Help += " Default: " + value + "."
+		}
+	}
+	return kong.DefaultHelpPrinter(options, ctx)
+}
+
+// Load reads the arguments after the program's name. A flag beats a variable,
+// which beats the file. Every error but ErrAnswered is the user's to mend.
+func Load(args []string, getenv func(string) string, version string, stdout io.Writer) (*Config, error) {
+	var g grammar
+	var launch []string
+	if i := slices.Index(args, "--"); i >= 0 {
+		args, launch = args[:i], args[i+1:]
+		if len(launch) == 0 {
+			return nil, errors.New("no command follows --")
+		}
+	}
+	answered := false
+	parser := newParser(&g, kong.Vars{"version": "gpuhealthd " + version}, kong.Writers(stdout, stdout), kong.Exit(func(int) { answered = true }))
+	ctx, err := parser.Parse(args)
+	if answered {
+		return nil, ErrAnswered
+	}
+	if err != nil {
+		return nil, usageError(err)
+	}
+	g.Command, g.Launch = ctx.Command(), launch
+
+	given := map[*kong.Flag]bool{}
+	for _, step := range ctx.Path {
+		if flag := step.Flag; flag != nil {
+			given[flag] = true
+			if !appliesTo(flag, g.Command) {
+				return nil, fmt.Errorf("--%s is not a flag of %s; it belongs to: %s", flag.Name, g.Command, flag.Tag.Get("for"))
+			}
+			if err := checkChoice(flag, flag.Target); err != nil {
+				return nil, fmt.Errorf("--%s: %w", flag.Name, err)
+			}
+		}
+	}
+	open := func(flag *kong.Flag) bool { return !given[flag] && appliesTo(flag, g.Command) && !flag.Tag.Has("flagonly") }
+	for _, flag := range settings(parser.Model) {
+		if value := strings.TrimSpace(getenv(variableOf(flag))); value != "" && open(flag) {
+			given[flag] = true
+			if err := set(flag, value, true); err != nil {
+				return nil, fmt.Errorf("%s: %w", variableOf(flag), err)
+			}
+		}
+	}
+	if _, err := os.Stat(DefaultFile); g.File == "" && !errors.Is(err, os.ErrNotExist) {
+		g.File = DefaultFile
+	}
+	if g.File != "" {
+		err := readFile(g.File, settings(parser.Model), func(flag *kong.Flag, value string) error { return set(flag, value, open(flag)) })
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &g.Config, g.check()
+}
+
+// usageError keeps a stray argument to itself: it may be the launch's API key.
+func usageError(err error) error {
+	message := err.Error()
+	if rest, ok := strings.CutPrefix(message, "unexpected argument "); ok {
+		if _, hint, ok := strings.Cut(rest, ", did you mean "); ok {
+			return errors.New("unknown command; did you mean " + text.Clean(hint, 64))
+		}
+		return errors.New("unexpected argument; the commands are probe, serve, status and ready, and a launch goes after --")
+	}
+	return errors.New(text.Clean(message, 400))
+}
+
+// set checks a value for a flag and, if apply is true, stores it.
+func set(flag *kong.Flag, value string, apply bool) error {
+	target := reflect.New(flag.Target.Type()).Elem()
+	err := flag.Parse(kong.ScanFromTokens(kong.Token{Type: kong.FlagValueToken, Value: value}), target)
+	if err != nil {
+		if flag.IsBool() {
+			return fmt.Errorf("%s is neither true nor false", text.Quote(value))
+		}
+		return errors.New(strings.TrimPrefix(err.Error(), "--"+flag.Name+": "))
+	}
+	if err := checkChoice(flag, target); err != nil {
+		return err
+	}
+	if apply {
+		flag.Target.Set(target)
+	}
+	return nil
+}
+
+func checkChoice(flag *kong.Flag, value reflect.Value) error {
+	choices := strings.Fields(flag.Tag.Get("choices"))
+	if len(choices) == 0 || slices.Contains(choices, value.String()) {
+		return nil
+	}
+	return notOneOf("value", value.String(), choices)
+}
+
+// Selected returns the probes to run, in the order of the report.
+func (c *Config) Selected() []string {
+	return slices.DeleteFunc(slices.Clone(health.Probes), func(name string) bool {
+		return len(c.Probes) > 0 && !slices.Contains(c.Probes, name) || slices.Contains(c.Skip, name)
+	})
+}
+
+// check refuses settings that contradict each other.
+func (c *Config) check() error {
+	switch {
+	case c.Launch != nil && c.Command != Probe:
+		return fmt.Errorf("%s takes no command after --; use probe --once", c.Command)
+	case c.Exec && c.Launch == nil:
+		return errors.New("--exec needs a command after --")
+	case c.Exec && !c.Once:
+		return errors.New("--exec needs --once")
+	case c.Command == Serve && len(c.Selected()) == 0:
+		return errors.New("--probes and --skip leave no probe to run")
+	}
+	for _, port := range c.RDMAPorts {
+		if c.RDMAIgnore.Covers(port.Device, port.Number) {
+			return fmt.Errorf("%s is in both --rdma-ports and --rdma-ignore; take it out of one", port)
+		}
+	}
+	all := slices.Concat(c.XidFail, c.XidWarn, c.XidIgnore)
+	for i, xid := range all {
+		if slices.Contains(all[:i], xid) {
+			return fmt.Errorf("the Xid %d is in more than one of --xid-fail, --xid-warn and --xid-ignore", xid)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package health
+
+// Code names a kind of finding. Codes are public and never change their meaning.
+type Code string
+
+// Entry explains a code; docs/findings.md is generated from the entries.
+type Entry struct {
+	Code    Code
+	Meaning string
+}
+
+// Catalogue holds every code, in the order of this file.
+var Catalogue []Entry
+
+func code(c Code, meaning string) Code {
+	Catalogue = append(Catalogue, Entry{c, meaning})
+	return c
+}
+
+// The first word of a code is its family, by which alerts are routed.
+var (
+	ProbeIncomplete = code("probe_incomplete", "A worker could not start or was killed from outside, or the round ended before the check did.")
+	ProbePending    = code("probe_pending", "The daemon has not finished this probe's first run.")
+	ProbeStale      = code("probe_stale", "The probe has not reported for three intervals plus the deadline.")
+	NodeStarting    = code("node_starting", "The machine has just booted, and a driver, the NVLink fabric or a port is not up yet.")
+
+	DriverMissing         = code("driver_library_missing", "libnvidia-ml.so.1 cannot be loaded.")
+	DriverNotLoaded       = code("driver_not_loaded", "The NVIDIA kernel module is not loaded, or the library is a toolkit's stub.")
+	DriverVersionMismatch = code("driver_version_mismatch", "The NVML library and the kernel module are of different versions.")
+	DriverNoAccess        = code("driver_no_access", "This process may not use the GPUs' device nodes.")
+	DriverGPULost         = code("driver_gpu_lost", "The driver has lost a GPU.")
+	DriverGPUCount        = code("driver_gpu_count", "NVML lists no GPU, or fewer than `--expect-gpus`.")
+	DriverGPUNotFound     = code("driver_gpu_not_found", "`--gpus` or `--device-ids` names a GPU that is not there.")
+	DriverVisibleDevices  = code("driver_visible_devices", "`CUDA_VISIBLE_DEVICES` hides every GPU, or a bad entry cuts its list short.")
+	DriverMIGEmpty        = code("driver_mig_no_instance", "MIG is on and the GPU has no instance.")
+	DriverNVMLUnavailable = code("driver_nvml_unavailable", "NVML fails but CUDA works, on WSL2 or Jetson.")
+	DriverError           = code("driver_error", "An NVML call returned an error.")
+	DriverCrash           = code("driver_crash", "An NVML call ended its process.")
+	DriverHang            = code("driver_hang", "An NVML call did not return.")
+
+	CUDAMissing         = code("cuda_library_missing", "libcuda.so.1 cannot be loaded, or lacks a basic call.")
+	CUDAStub            = code("cuda_stub_library", "The libcuda that was loaded is a toolkit's stub (error 34).")
+	CUDADriverMismatch  = code("cuda_driver_mismatch", "libcuda does not fit the kernel module (errors 803, 804).")
+	CUDAFabricNotReady  = code("cuda_fabric_not_ready", "The NVSwitch fabric is not ready (error 802).")
+	CUDAMPSUnavailable  = code("cuda_mps_unavailable", "The MPS server cannot be reached or is not ready (errors 805, 807).")
+	CUDAUVM             = code("cuda_uvm_unavailable", "nvidia-uvm is not loaded, its device node is missing or wrong, or it cannot initialize (errors 999, 3).")
+	CUDANoDevice        = code("cuda_no_device", "CUDA does not see the GPU (error 100).")
+	CUDADeviceBusy      = code("cuda_device_busy", "The compute mode allows no further context (error 46).")
+	CUDAECC             = code("cuda_ecc_error", "CUDA met an uncorrectable ECC error (error 214).")
+	CUDAOutOfMemory     = code("cuda_out_of_memory", "There is no room for a context or a small buffer (error 2).")
+	CUDAInitBlocked     = code("cuda_init_blocked", "One GPU makes cuInit fail for every process that sees it.")
+	CUDANoContextCrash  = code("cuda_crash_without_context", "NCCL's host-memory test crashes or hangs only in a process that has no context yet.")
+	CUDAHostMemoryCrash = code("cuda_host_memory_crash", "NCCL's host-memory test crashes or hangs, with a context too.")
+	CUDAHostMemoryMixed = code("cuda_host_memory_mixed", "NCCL's host-memory test works on some GPUs and is refused on others.")
+	CUDANCCLSetup       = code("cuda_nccl_setup_failed", "A memory pool or cuMem device memory, which NCCL needs, does not work.")
+	CUDAMulticast       = code("cuda_multicast_failed", "NVLink multicast is offered and cannot be set up.")
+	CUDAWrongDevice     = code("cuda_wrong_device", "With a context current, cuCtxGetDevice names another device or none.")
+	CUDACopyCorrupt     = code("cuda_copy_corrupt", "Data copied to the GPU and back has changed.")
+	CUDAWrongAnswer     = code("cuda_wrong_answer", "The known-answer kernel's output differs from the host's.")
+	CUDAPeerBroken      = code("cuda_peer_broken", "Peer access is claimed, and a write to the peer fails, hangs or does not arrive intact.")
+	CUDANoJIT           = code("cuda_no_jit", "The driver cannot compile PTX, so no kernel was run.")
+	CUDAInUse           = code("cuda_gpu_in_use", "The daemon left the GPU alone: it is or was just in use, or is in exclusive mode.")
+	CUDAError           = code("cuda_error", "A CUDA call returned an error.")
+	CUDACrash           = code("cuda_crash", "A CUDA call ended its process.")
+	CUDAHang            = code("cuda_hang", "A CUDA call did not return.")
+
+	VRAMInsufficient = code("vram_insufficient", "Less memory is free than `--gpu-memory-utilization` or `--min-free` asks for.")
+	VRAMThinMargin   = code("vram_thin_margin", "Beside another holder, the margin may not cover NCCL's buffers.")
+	VRAMOrphaned     = code("vram_held_without_process", "Memory stays in use although no process is listed.")
+
+	GPURecoveryPending = code("gpu_recovery_pending", "The driver asks for a reset, a reboot or a drain.")
+	GPUECC             = code("gpu_ecc_uncorrectable", "There were uncorrectable ECC errors since the driver was loaded.")
+	GPURemapPending    = code("gpu_remap_pending", "A row remap or page retirement waits for a reset.")
+	GPURemapFailed     = code("gpu_remap_failed", "A bad memory row could not be remapped.")
+	GPUFabric          = code("gpu_fabric_not_ready", "The GPU has not joined the NVLink fabric.")
+	GPUNVLinkDown      = code("gpu_nvlink_down", "The GPU has fewer NVLinks up than others of its model.")
+	GPUPCIeWidth       = code("gpu_pcie_width", "The PCIe link is narrower than both of its ends allow.")
+	GPUSlowdown        = code("gpu_hardware_slowdown", "The hardware is cutting the clocks because of heat or a power brake.")
+	GPUMissing         = code("gpu_missing_from_driver", "An NVIDIA GPU is on the PCI bus, and neither NVML nor vfio has it.")
+
+	XidFatal     = code("xid_fatal", "The kernel logged a fatal Xid, and the GPU has not been seen to work since.")
+	XidRecovered = code("xid_recovered", "The kernel logged a fatal Xid in the last day, and the GPU has worked since.")
+	XidWarning   = code("xid_warning", "The kernel logged a non-fatal Xid in the last day.")
+
+	RDMANoAccess      = code("rdma_no_access", "sysfs lists RDMA devices, but libibverbs, a provider or /dev/infiniband is missing or closed.")
+	RDMANoPort        = code("rdma_no_usable_port", "RDMA is required and no port is usable.")
+	RDMAPortMissing   = code("rdma_port_missing", "A port that was named, or was up earlier in this boot, is not there.")
+	RDMAUnsupported   = code("rdma_port_unsupported", "The port cannot carry the exchange: EFA, iWARP, a representor, a management function or a pod's VF.")
+	RDMAPortDown      = code("rdma_port_down", "The port has no link.")
+	RDMANoSM          = code("rdma_no_subnet_manager", "The InfiniBand link is up and no subnet manager has configured it.")
+	RDMANoGID         = code("rdma_no_gid", "No GID of the port belongs to a network device in this namespace.")
+	RDMAGIDEmpty      = code("rdma_pinned_gid_empty", "The pinned GID index is an empty slot.")
+	RDMAGIDForeign    = code("rdma_pinned_gid_foreign", "The pinned GID belongs to another network namespace.")
+	RDMAGIDRoCEv1     = code("rdma_gid_roce_v1", "The GID in use is RoCE v1, which is not routed.")
+	RDMAPKey          = code("rdma_pkey_unusable", "P_Key index 0, or every P_Key, is empty or of limited membership.")
+	RDMAMixedMTU      = code("rdma_mixed_mtu", "The port's MTU is smaller than its peers'.")
+	RDMAMixedRate     = code("rdma_mixed_rate", "The port is slower than its peers of the same adapter model.")
+	RDMAMemlock       = code("rdma_memlock_low", "The locked-memory limit is too low to register a workload's buffers.")
+	RDMABondDegraded  = code("rdma_bond_degraded", "A member of the port's bond is down.")
+	RDMAErrorsRising  = code("rdma_errors_rising", "The port's error counters are rising.")
+	RDMAFlapping      = code("rdma_link_flapping", "The link went down and came back between two readings.")
+	RDMANoRoute       = code("rdma_no_route", "The kernel has no route from one rail to another.")
+	RDMAGateway       = code("rdma_gateway_unreachable", "A rail's gateway does not answer.")
+	RDMAARPDropped    = code("rdma_arp_dropped", "The kernel drops ARP between this node's own ports.")
+	RDMAFamilyMix     = code("rdma_address_family_mix", "Some ports have IPv4 GIDs and others IPv6.")
+	RDMAPathMTU       = code("rdma_path_mtu", "Small packets pass and full ones do not.")
+	RDMAPortIsolated  = code("rdma_port_isolated", "One port fails against all the others.")
+	RDMAPathFailed    = code("rdma_path_failed", "A path between two ports fails, and nothing on the node explains it.")
+	RDMAGPUDirectFail = code("rdma_gpudirect_broken", "GPUDirect RDMA is available, and the exchange on GPU memory fails.")
+	RDMACorrupt       = code("rdma_data_corrupt", "A transfer completed with wrong data.")
+	RDMAError         = code("rdma_error", "A verbs call or a transfer on one port failed.")
+	RDMACrash         = code("rdma_crash", "A verbs call ended its process.")
+	RDMAHang          = code("rdma_hang", "A verbs call did not return.")
+
+	LaunchCommand    = code("launch_command_missing", "The command after `--` cannot be found or run.")
+	LaunchTooFewGPUs = code("launch_too_few_gpus", "The launch has more ranks on this node than there are visible GPUs.")
+	LaunchShm        = code("launch_shm_small", "/dev/shm has too little room for the workers' message queues.")
+	LaunchWheelNew   = code("launch_wheel_needs_newer_driver", "PyTorch was built for a newer major CUDA version than the driver supports.")
+	LaunchWheelGPU   = code("launch_wheel_lacks_gpu", "PyTorch was built with a CUDA version that has no code for this GPU.")
+	LaunchSetting    = code("launch_bad_setting", "A setting in the environment is known to break this launch.")
+)

@@ -1,0 +1,122 @@
+// Package text makes strings safe and short enough for people to read.
+package text
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+var escapeSequence = regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]`)
+
+// Clean turns text from outside into one printable line of at most limit bytes.
+func Clean(s string, limit int) string {
+	s = escapeSequence.ReplaceAllString(strings.ToValidUTF8(s, "?"), "")
+	s = strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsPrint(r):
+			return -1
+		}
+		return r
+	}, s)
+	return Cut(strings.Join(strings.Fields(s), " "), limit)
+}
+
+// Cut shortens s to at most limit bytes, between characters.
+func Cut(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	const mark = "..."
+	end := max(limit-len(mark), 0)
+	for end > 0 && !utf8.RuneStart(s[end]) {
+		end--
+	}
+	return s[:end] + mark[:min(len(mark), limit)]
+}
+
+// Quote shows a value that the user gave, for an error message.
+func Quote(s string) string { return strconv.Quote(Cut(s, 64)) }
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// Shell quotes s as one word of a command that the user may paste.
+func Shell(s string) string {
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// Bytes writes a size as vLLM does from 1 GiB up, and in a smaller unit below.
+func Bytes(n uint64) string {
+	switch {
+	case n >= 1<<30:
+		return fmt.Sprintf("%.2f GiB", float64(n)/(1<<30))
+	case n >= 1<<20:
+		return fmt.Sprintf("%d MiB", n>>20)
+	case n >= 1<<10:
+		return fmt.Sprintf("%d KiB", n>>10)
+	}
+	return fmt.Sprintf("%d B", n)
+}
+
+// Count writes "1 GPU" or "2 GPUs".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// List joins the first limit items and counts the rest.
+func List(items []string, limit int) string {
+	if len(items) <= limit {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
+}
+
+var digits = regexp.MustCompile(`\d+`)
+
+// Compare orders names as people count: mlx5_2 before mlx5_10.
+func Compare(a, b string) int {
+	pad := func(n string) string { return strings.Repeat("0", max(10-len(n), 0)) + n }
+	return strings.Compare(digits.ReplaceAllStringFunc(a, pad), digits.ReplaceAllStringFunc(b, pad))
+}
+
+// Closest returns the option that word is probably a misspelling of, or "".
+func Closest(word string, options []string) string {
+	word = strings.ToLower(Cut(word, 64))
+	best, bestDistance := "", max(2, len(word)/3)+1
+	for _, option := range options {
+		if d := distance(word, option); d < bestDistance {
+			best, bestDistance = option, d
+		}
+	}
+	return best
+}
+
+// distance is Levenshtein's.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,110 @@
+package worker
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"gpuhealthd/internal/text"
+)
+
+// MaxCalls is the most calls that one worker has in flight.
+const MaxCalls = 256
+
+// board is shared between a worker and its parent. Announcing a call there costs
+// no system call, survives the worker's death, and cannot be printed over.
+type board struct {
+	endingThread int32 // who crashed or called exit
+	lastSlot     atomic.Int32
+	slots        [MaxCalls]slot
+}
+
+type slot struct {
+	since  atomic.Int64 // monotonic nanoseconds; 0 once the call has returned
+	thread int32
+	slow   int32
+	call   [48]byte
+	target [80]byte
+}
+
+const boardSize = int(unsafe.Sizeof(board{}))
+
+func newBoardFile() (*os.File, error) {
+	fd, err := unix.MemfdCreate("gpuhealthd-calls", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("memfd_create: %w", err)
+	}
+	file := os.NewFile(uintptr(fd), "call board")
+	if err := file.Truncate(int64(boardSize)); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func mapBoard(fd int) (*board, error) {
+	memory, err := unix.Mmap(fd, 0, boardSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("mmap: %w", err)
+	}
+	return (*board)(unsafe.Pointer(&memory[0])), nil
+}
+
+func (b *board) unmap() { _ = unix.Munmap(unsafe.Slice((*byte)(unsafe.Pointer(b)), boardSize)) }
+
+func monotonic() int64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
+	return now.Nano()
+}
+
+func (s *slot) announce(call Call, thread int) {
+	s.thread, s.slow = int32(thread), 0
+	if call.Slow {
+		s.slow = 1
+	}
+	clear(s.call[copy(s.call[:], call.Name):])
+	clear(s.target[copy(s.target[:], call.Target):])
+	s.since.Store(monotonic())
+}
+
+// flight is the parent's copy of a slot.
+type flight struct {
+	Call
+	thread int32
+	age    time.Duration
+}
+
+func (s *slot) read() flight {
+	field := func(b []byte) string {
+		b, _, _ = bytes.Cut(b, []byte{0})
+		return text.Clean(string(b), len(b))
+	}
+	return flight{Call: Call{Name: field(s.call[:]), Target: field(s.target[:]), Slow: s.slow != 0}, thread: s.thread}
+}
+
+// inFlight returns the calls that have run for at least age.
+func (b *board) inFlight(age time.Duration) []flight {
+	var flights []flight
+	now := monotonic()
+	for i := range b.slots {
+		s := &b.slots[i]
+		since := s.since.Load()
+		if since == 0 || time.Duration(now-since) < age {
+			continue
+		}
+		if f := s.read(); s.since.Load() == since {
+			f.age = time.Duration(now - since)
+			flights = append(flights, f)
+		}
+	}
+	return flights
+}
+
+// last returns the call that was announced last; its name is empty if there was none.
+func (b *board) last() flight { return b.slots[uint32(b.lastSlot.Load())%MaxCalls].read() }

@@ -1,0 +1,192 @@
+package worker
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxReply bounds one answer; the largest is a GPU's list of processes.
+const maxReply = 16 << 20
+
+// drainTime is how long a dead worker's pipes are read, should a grandchild hold them open.
+const drainTime = time.Second
+
+// running is one child process.
+type running struct {
+	process  *os.Process
+	board    *board
+	requests *os.File
+	replies  chan reply // closed once the process has nothing more to say
+	readEnds []*os.File
+	readers  sync.WaitGroup
+	output   tail
+	exited   chan struct{}
+	status   syscall.WaitStatus // valid once exited is closed
+}
+
+func start(spec Spec) (r *running, err error) {
+	var ours, theirs []*os.File
+	defer func() {
+		closeAll(theirs)
+		if err != nil {
+			closeAll(ours)
+		}
+	}()
+	for i := range 3 { // requests, replies, output
+		parentEnd, childEnd, err := os.Pipe()
+		if err != nil {
+			return nil, err
+		}
+		if i == 0 {
+			parentEnd, childEnd = childEnd, parentEnd
+		}
+		ours, theirs = append(ours, parentEnd), append(theirs, childEnd)
+	}
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return nil, err
+	}
+	defer null.Close()
+	boardFile, err := newBoardFile()
+	if err != nil {
+		return nil, err
+	}
+	defer boardFile.Close()
+
+	r = &running{requests: ours[0], readEnds: ours[1:], replies: make(chan reply), exited: make(chan struct{})}
+	if r.board, err = mapBoard(int(boardFile.Fd())); err != nil {
+		return nil, err
+	}
+	files := append([]*os.File{null, theirs[2], theirs[2], theirs[0], theirs[1], boardFile}, spec.Files...)
+	// A nil entry closes that descriptor in the child.
+	files = append(files, make([]*os.File, max(inheritedFiles()-len(files), 0))...)
+	// /proc/self/exe is this very binary, also after an upgrade has replaced the file.
+	r.process, err = os.StartProcess("/proc/self/exe", []string{"gpuhealthd", command, spec.Library}, &os.ProcAttr{
+		Env:   slices.DeleteFunc(append([]string{}, spec.Env...), isServiceVariable),
+		Files: files,
+		Sys:   &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
+	})
+	if err != nil {
+		r.board.unmap()
+		return nil, err
+	}
+	r.readers.Go(func() { r.readReplies(ours[1]) })
+	r.readers.Go(func() { _, _ = io.Copy(&r.output, ours[2]) })
+	go r.wait()
+	return r, nil
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
+}
+
+func isServiceVariable(variable string) bool {
+	return strings.HasPrefix(variable, "NOTIFY_SOCKET=") || strings.HasPrefix(variable, "WATCHDOG_") || strings.HasPrefix(variable, "LISTEN_")
+}
+
+// inheritedFiles is one more than the highest descriptor that our caller left open.
+// A stuck worker that held such a pipe would keep the caller waiting.
+var inheritedFiles = sync.OnceValue(func() (limit int) {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			limit = max(limit, fd+1)
+		}
+	}
+	return limit
+})
+
+func (r *running) pid() int { return r.process.Pid }
+
+func (r *running) wait() {
+	// The pid stays ours until it is reaped, so first end what the library forked.
+	var info unix.Siginfo
+	for unix.Waitid(unix.P_PID, r.pid(), &info, unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR {
+	}
+	_ = syscall.Kill(-r.pid(), syscall.SIGKILL)
+	if state, err := r.process.Wait(); err == nil {
+		r.status = state.Sys().(syscall.WaitStatus)
+	}
+	close(r.exited)
+	r.endReading(drainTime)
+}
+
+func (r *running) endReading(after time.Duration) {
+	for _, f := range r.readEnds {
+		_ = f.SetReadDeadline(time.Now().Add(after))
+	}
+}
+
+// send does not wait: a worker that never reads must not block the deadline.
+// A failed write shows as the worker's death.
+func (r *running) send(req request) {
+	go func() { _, _ = r.requests.Write(encode(req)) }()
+}
+
+func (r *running) readReplies(pipe io.Reader) {
+	defer close(r.replies)
+	lines := bufio.NewScanner(pipe)
+	lines.Buffer(nil, maxReply)
+	for lines.Scan() {
+		var rep reply
+		if body, ok := bytes.CutPrefix(lines.Bytes(), []byte(replyMark)); ok && json.Unmarshal(body, &rep) == nil {
+			r.replies <- rep
+		}
+	}
+}
+
+func (r *running) hasExited() bool {
+	select {
+	case <-r.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (r *running) exitsWithin(d time.Duration) bool {
+	select {
+	case <-r.exited:
+		return true
+	case <-time.After(d):
+		return r.hasExited()
+	}
+}
+
+// kill reports whether the process is gone.
+func (r *running) kill(limits Limits) bool {
+	_ = r.process.Signal(syscall.SIGTERM)
+	if r.exitsWithin(limits.Term) {
+		return true
+	}
+	_ = r.process.Kill()
+	return r.exitsWithin(limits.Kill)
+}
+
+// release frees the parent's side and returns the process's last words.
+func (r *running) release() string {
+	if !r.hasExited() {
+		r.endReading(0)
+	}
+	for range r.replies {
+	}
+	r.readers.Wait()
+	r.requests.Close()
+	closeAll(r.readEnds)
+	r.board.unmap()
+	return r.output.lastWords()
+}

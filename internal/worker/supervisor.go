@@ -1,0 +1,138 @@
+package worker
+
+import (
+	"fmt"
+	"hash/fnv"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// ProcessPrefix starts the name of every worker process.
+const ProcessPrefix = "gpuhealthd:"
+
+// Supervisor makes workers and remembers those that could not be killed.
+type Supervisor struct {
+	adopt sync.Once
+	mu    sync.Mutex
+	stuck map[stuckKey]stuckWorker
+}
+
+type stuckKey struct{ library, thread string }
+
+type stuckWorker struct {
+	fault Fault
+	gone  func() bool
+}
+
+// New returns a worker whose process has not started yet.
+func (s *Supervisor) New(spec Spec) *Worker { return &Worker{supervisor: s, spec: spec} }
+
+// Stuck returns the fault of an earlier worker that is still inside this library
+// for this device. No other worker should be sent after it.
+func (w *Worker) Stuck(target string) *Fault {
+	s := w.supervisor
+	s.adopt.Do(func() { s.adoptOrphans(w.spec.Limits.Kill) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := stuckKey{w.spec.Library, threadName(target)}
+	stuck, ok := s.stuck[key]
+	if !ok || stuck.gone() {
+		delete(s.stuck, key)
+		return nil
+	}
+	stuck.fault.Target = target
+	return &stuck.fault
+}
+
+func (s *Supervisor) abandon(library string, fault Fault, gone func() bool) {
+	if fault.Kind == Ours {
+		fault.Kind, fault.Detail = Hang, "has not returned since an earlier round"
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stuck == nil {
+		s.stuck = map[stuckKey]stuckWorker{}
+	}
+	s.stuck[stuckKey{library, threadName(fault.Target)}] = stuckWorker{fault, gone}
+}
+
+// threadName fits a target into the 15 bytes that Linux keeps of a thread's name.
+func threadName(target string) string {
+	if len(target) <= 15 {
+		return target
+	}
+	hash := fnv.New32a()
+	hash.Write([]byte(target))
+	return fmt.Sprintf("%s~%08x", target[:6], hash.Sum32())
+}
+
+// adoptOrphans finds the workers that an earlier gpuhealthd left stuck: the main
+// thread is dead, and another, named after its device, is still in the kernel.
+// A worker that is merely slow to exit gets the time of patience.
+func (s *Supervisor) adoptOrphans(patience time.Duration) {
+	deadline := time.Now().Add(patience)
+	for _, pid := range dirNames("/proc") {
+		number, err := strconv.Atoi(pid)
+		if err != nil {
+			continue
+		}
+		dir := "/proc/" + pid
+		name, state := readStat(dir)
+		library, isWorker := strings.CutPrefix(name, ProcessPrefix)
+		if !isWorker || state != "Z" || !trusted(dir) {
+			continue
+		}
+		for _, tid := range dirNames(dir + "/task") {
+			task := filepath.Join(dir, "task", tid)
+			thread, _ := readStat(task)
+			gone := func() bool {
+				name, state := readStat(task)
+				return name != thread || state != "D"
+			}
+			for !gone() && time.Now().Before(deadline) {
+				time.Sleep(20 * time.Millisecond)
+			}
+			if !gone() {
+				s.abandon(library, Fault{
+					Kind: Hang, Call: "a driver call", Target: thread, StuckPID: number,
+					Detail: "of an earlier gpuhealthd has not returned",
+				}, gone)
+			}
+		}
+	}
+}
+
+func dirNames(path string) []string {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	return names
+}
+
+func readStat(dir string) (name, state string) {
+	stat, _ := os.ReadFile(dir + "/stat")
+	s := string(stat)
+	open, end := strings.IndexByte(s, '('), strings.LastIndexByte(s, ')')
+	if open < 0 || end < open || len(s) < end+3 {
+		return "", ""
+	}
+	return s[open+1 : end], s[end+2 : end+3]
+}
+
+// trusted keeps another user from failing the node with a look-alike process.
+func trusted(dir string) bool {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return false
+	}
+	owner := int(info.Sys().(*syscall.Stat_t).Uid)
+	return owner == 0 || owner == os.Geteuid()
+}

@@ -1,0 +1,145 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"time"
+)
+
+// Limits are the times that a worker is given.
+type Limits struct {
+	Call time.Duration // before a call counts as hung
+	Slow time.Duration // the same for a call that starts a driver up
+	Term time.Duration // between SIGTERM and SIGKILL
+	Kill time.Duration // between SIGKILL and giving the process up
+}
+
+// LimitsFor divides a round's deadline, so that the round can go on after a hang.
+// Work must end Term+Kill before the deadline.
+func LimitsFor(round time.Duration) Limits {
+	return Limits{
+		Call: round / 4,
+		Slow: round * 2 / 3,
+		Term: min(round/40, time.Second),
+		Kill: min(round/10, 3*time.Second),
+	}
+}
+
+// Spec describes a worker.
+type Spec struct {
+	Library string // at most four letters, for the process's name
+	Env     []string
+	Files   []*os.File // see SharedFile
+	Limits  Limits
+}
+
+// Worker is the parent's handle on a child process. The process starts with the
+// first request, and another one after it has died. Use it from one goroutine.
+type Worker struct {
+	supervisor *Supervisor
+	spec       Spec
+	running    *running
+}
+
+// Alive reports whether the next request goes to the process that served the last.
+func (w *Worker) Alive() bool { return w.running != nil }
+
+// Ask runs a method and returns its last answer.
+func Ask[In, Out any](ctx context.Context, w *Worker, m Method[In, Out], in In) (out Out, fault *Fault) {
+	if faults := Stream(ctx, w, m, in, func(item Out) { out = item }); len(faults) > 0 {
+		fault = faults[0]
+	}
+	return out, fault
+}
+
+// Stream runs a method and hands each answer to receive. It returns several
+// faults only when several calls hang at once.
+func Stream[In, Out any](ctx context.Context, w *Worker, m Method[In, Out], in In, receive func(Out)) []*Fault {
+	if ctx.Err() != nil {
+		return []*Fault{{Kind: Ours, Detail: "the round ended before this check's turn"}}
+	}
+	if w.running == nil {
+		r, err := start(w.spec)
+		if err != nil {
+			return []*Fault{{Kind: Ours, Detail: "cannot start a worker: " + err.Error()}}
+		}
+		w.running = r
+	}
+	w.running.send(request{Method: m.name, In: encode(in)})
+	return w.await(ctx, func(raw json.RawMessage) error {
+		var item Out
+		err := json.Unmarshal(raw, &item)
+		if err == nil {
+			receive(item)
+		}
+		return err
+	})
+}
+
+func (w *Worker) await(ctx context.Context, receive func(json.RawMessage) error) []*Fault {
+	r, limits := w.running, w.spec.Limits
+	tick := time.NewTicker(max(limits.Call/20, time.Millisecond))
+	defer tick.Stop()
+	for {
+		select {
+		case rep, open := <-r.replies:
+			switch {
+			case !open:
+				return w.stop(r.deathFault(limits))
+			case rep.Done && rep.Fault != nil:
+				return []*Fault{rep.Fault}
+			case rep.Done:
+				return nil
+			}
+			if err := receive(rep.Item); err != nil {
+				return w.stop(&Fault{Kind: Ours, Detail: "cannot read the worker's answer: " + err.Error()})
+			}
+		case <-tick.C:
+			if hung := hangFaults(r.board, limits); len(hung) > 0 {
+				return w.stop(hung...)
+			}
+		case <-ctx.Done():
+			// A start-up call that has had an ordinary call's time now counts as hung too.
+			limits.Slow = limits.Call
+			if hung := hangFaults(r.board, limits); len(hung) > 0 {
+				return w.stop(hung...)
+			}
+			return w.stop(cutShortFaults(r.board)...)
+		}
+	}
+}
+
+// stop ends the process and completes the faults with what it left behind.
+func (w *Worker) stop(faults ...*Fault) []*Fault {
+	r := w.running
+	w.running = nil
+	gone := r.kill(w.spec.Limits)
+	words := r.release()
+	for _, f := range faults {
+		f.LastWords = words
+		if !gone {
+			f.StuckPID = r.pid()
+			w.supervisor.abandon(w.spec.Library, *f, r.hasExited)
+		}
+	}
+	return faults
+}
+
+// Close ends the process. It waits for the exit, as the driver frees memory only then.
+func (w *Worker) Close(ctx context.Context) {
+	r := w.running
+	if r == nil {
+		return
+	}
+	r.requests.Close()
+	ctx, cancel := context.WithTimeout(ctx, w.spec.Limits.Call)
+	defer cancel()
+	select {
+	case <-r.exited:
+		w.stop()
+	case <-ctx.Done():
+		last := r.board.last()
+		w.stop(&Fault{Kind: Hang, Call: last.Name, Target: last.Target, Detail: "was the last call of a worker that could not exit"})
+	}
+}
