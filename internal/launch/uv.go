@@ -75,8 +75,10 @@ func (l *Launch) unwrapUV(args []string) ([]string, error) {
 	switch {
 	case flags.has("-m", "--module"):
 		return append([]string{"python", "-m"}, args...), nil
-	case strings.HasSuffix(args[0], ".py") || args[0] == "-" || strings.Contains(args[0], "://") || isDir(l.abs(args[0])) && args[0] != "vllm":
+	case strings.HasSuffix(args[0], ".py") || args[0] == "-" || strings.Contains(args[0], "://"):
 		return nil, nil // a script, which uv hands to Python
+	case isFile(l.abs(filepath.Join(args[0], "__main__.py"))):
+		return nil, nil // likewise a package
 	}
 	return args, nil
 }

@@ -27,7 +27,9 @@ func (l *Launch) Wheel() Wheel {
 	switch {
 	case !l.VLLM:
 		return Wheel{Unknown: "the command is not a vLLM server"}
-	case l.uv != nil && (l.uv.rebuilds || l.Executable == "" && l.Missing == ""):
+	case l.uv != nil && l.uv.rebuilds:
+		return Wheel{Unknown: "uv's options can choose another environment or other packages"}
+	case l.Executable == "" && l.Missing == "":
 		return Wheel{Unknown: "uv has yet to install the packages"}
 	case l.Executable == "":
 		return Wheel{Unknown: "the executable was not found"}

@@ -1,0 +1,46 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"unicode"
+)
+
+// FuzzRead puts a secret wherever the input has a "§": in the wrappers'
+// arguments, the server's, and every file. A valid name of a command, file or
+// device may be shown, so the secret comes with a colon, which none can hold.
+func FuzzRead(f *testing.F) {
+	f.Add("env A=§ uv run --index § vllm serve", "--api-key § -tp 2 --gpu-memory-utilization §", "")
+	f.Add("python3 -X § -m vllm.entrypoints.openai.api_server", "--config f.yaml", "a: &x [§]\nnnodes: *x\nb: *§")
+	f.Add("env -iu § -S B=§ vllm serve", "--device-ids 0,§ -dp 2 -dpl 1 --config §", "")
+	f.Add("uv run --env-file f.yaml vllm serve", "--kv-transfer-config "+multi(connector("§", `"a":"§"`)), "A='§'\n§")
+	f.Add("vllm serve", "--kv-transfer-config.kv_connector LMCacheConnectorV1 --a.b §", "remote_url: mooncakestore://§\nextra_config: {protocol: §}")
+	f.Add("vllm serve", "--kv-transfer-config "+connector("MooncakeStoreConnector", ""), `{"protocol": §}`)
+	root := enter(f, tools)
+	plant := strings.NewReplacer("§", "x:"+secret).Replace
+
+	f.Fuzz(func(t *testing.T, command, args, file string) {
+		// A slash would let the fuzzer name this machine's own files.
+		if strings.Contains(command+args+file, secret) || strings.Contains(command+args, "/") {
+			t.Skip()
+		}
+		must(t, os.WriteFile("f.yaml", []byte(plant(file)), 0o600))
+		l, err := Read(strings.Split(plant(command+" "+args), " "), []string{
+			"PATH=" + root + "/bin", "HF_TOKEN=" + secret, "LMCACHE_CONFIG_FILE=f.yaml", "MOONCAKE_CONFIG_PATH=f.yaml",
+		})
+		shown := fmt.Sprint(err)
+		if err == nil {
+			if l.GPUs < 0 || (l.GPUs == 0) == (l.GPUsUnknown == "") || l.FullMesh && l.RDMA != NeedsRDMA {
+				t.Errorf("inconsistent plan: %+v", l)
+			}
+			shown = strings.Join(slices.Concat(l.Notes, l.DeviceIDs, l.RDMADevices,
+				[]string{l.Program, l.Missing, l.GPUsUnknown, l.Transport, l.Wheel().Unknown}), " ")
+		}
+		if strings.Contains(shown, secret) || strings.ContainsFunc(shown, unicode.IsControl) {
+			t.Errorf("unsafe text: %q", shown)
+		}
+	})
+}

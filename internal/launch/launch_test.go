@@ -1,0 +1,324 @@
+package launch
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+)
+
+const secret = "sk-S3CR3T"
+
+// files maps paths to contents. "-> target" is a link, and $ROOT is the test's folder.
+type files map[string]string
+
+// enter makes a folder with the files, all executable, and changes to it.
+func enter(t testing.TB, sets ...files) string {
+	t.Helper()
+	root := realPath(t.TempDir())
+	t.Chdir(root)
+	for _, set := range sets {
+		for path, content := range set {
+			content = strings.ReplaceAll(content, "$ROOT", root)
+			must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+			must(t, os.RemoveAll(path))
+			if target, ok := strings.CutPrefix(content, "-> "); ok {
+				must(t, os.Symlink(target, path))
+			} else {
+				must(t, os.WriteFile(path, []byte(content), 0o755))
+			}
+		}
+	}
+	return root
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+const elf = "\x7fELF"
+
+var tools = files{"bin/env": elf, "bin/uv": elf, "bin/vllm": elf, "bin/python3": elf, "bin/sglang": elf}
+
+// read splits a command at spaces; "·" is a space within a word.
+func read(command string, environ ...string) (*Launch, error) {
+	argv := strings.Fields(command)
+	for i := range argv {
+		argv[i] = strings.ReplaceAll(argv[i], "·", " ")
+	}
+	return Read(argv, append(environ, "PATH="+resolve("", "bin")))
+}
+
+func mustRead(t *testing.T, command string, environ ...string) *Launch {
+	t.Helper()
+	l, err := read(command, environ...)
+	must(t, err)
+	return l
+}
+
+// checkPlan compares what the flags decide. Each wanted note is a fragment.
+func checkPlan(t *testing.T, got *Launch, want Launch) {
+	t.Helper()
+	if diff := cmp.Diff(want, *got, cmpopts.IgnoreUnexported(Launch{}),
+		cmpopts.IgnoreFields(Launch{}, "Program", "VLLM", "Env", "Executable", "Notes")); diff != "" {
+		t.Errorf("plan (-want +got):\n%s", diff)
+	}
+	if len(got.Notes) != len(want.Notes) {
+		t.Fatalf("notes = %q, want %q", got.Notes, want.Notes)
+	}
+	for i, note := range got.Notes {
+		if !strings.Contains(note, want.Notes[i]) {
+			t.Errorf("note = %q, want %q in it", note, want.Notes[i])
+		}
+	}
+}
+
+func tensor(n int) Launch {
+	return Launch{GPUs: n, LocalWorkers: n, RanksTalk: true, CustomAllReduce: true}
+}
+
+func TestRanks(t *testing.T) {
+	enter(t, tools, files{
+		"a.yaml":       "model: m\ntensor_parallel_size: 4\ngpu-memory-utilization: 0.8\napi-key: " + secret + "\n",
+		"windows.yml":  "\ufefftensor-parallel-size: 2\r\nenforce-eager: yes\r\ndisable-custom-all-reduce: False\r\n",
+		"repeat.yaml":  "tensor-parallel-size: 8\ntensor-parallel-size: '2'\nnnodes:\nhf-overrides: {tensor-parallel-size: 8}\n",
+		"merge.yaml":   "x: &x {tensor-parallel-size: 2, gpu-memory-utilization: 0.5}\ngpu-memory-utilization: 0.7\n<<: *x\n",
+		"switch.yaml":  "disable-custom-all-reduce: true\ntensor-parallel-size: [2]\n",
+		"devices.yaml": "device-ids: 3\n",
+	})
+	one := Launch{GPUs: 1}
+	const nccl = "NCCL between nodes"
+	for args, want := range map[string]Launch{
+		"":                                   one,
+		"--tensor-parallel-size 2":           tensor(2),
+		"--tensor_parallel_size=2":           tensor(2),
+		"-tp=2":                              tensor(2),
+		"--tensor-par 2":                     tensor(2),
+		"-tp 8 --tensor-parallel-size 2":     tensor(2),
+		"-tp 2 -pp 2 -pcp 2 -dp 2 -dcp 2":    tensor(16),
+		"-tp 2 -ep":                          tensor(2),
+		"-pp 2":                              {GPUs: 2, LocalWorkers: 2, RanksTalk: true},
+		"-tp 2 --disable-custom-all-reduce":  {GPUs: 2, LocalWorkers: 2, RanksTalk: true},
+		"--gpu-memory-utilization .8":        {GPUs: 1, MemoryFraction: 0.8},
+		"--device_memory_utilization=1":      {GPUs: 1, MemoryFraction: 1},
+		"--enable-sleep-mode":                {GPUs: 1, CuMemAllocator: true},
+		"--enforce-eager --no_enforce_eager": one,
+
+		// Other flags, whatever their values look like.
+		"--device cuda --data-parallel-rpc-port 1 --seed -1 --config-format hf": one,
+		`--speculative-config {"tensor_parallel_size":8} --x=-tp=8`:             one,
+		"--chat-template --tensor-parallel-size·8 --hf-overrides.a -tp":         one,
+		"--speculative-config.tensor_parallel_size 8 -cc.mode=3 -O3":            one,
+		"-- -tp 8": one,
+
+		"-dp 4":                  {GPUs: 4, RanksTalk: true},
+		"-dp 4 -dpl 2":           {GPUs: 2, RanksTalk: true, RDMA: MayUseRDMA, Transport: nccl},
+		"-dp 4 -dpn 3":           {GPUs: 1, RanksTalk: true, RDMA: MayUseRDMA, Transport: nccl},
+		"-dp 4 -dpl 0":           {GPUsUnknown: "--data-parallel-size-local 0 puts no rank on this node"},
+		"-dp 4 -n2 -r1":          {GPUs: 2, RanksTalk: true, RDMA: MayUseRDMA, Transport: nccl},
+		"-dp 2 -dpe -pp 4 -n 4":  {GPUs: 2, LocalWorkers: 2, RanksTalk: true, RDMA: MayUseRDMA, Transport: nccl},
+		"-tp 16 --nnodes 2":      {GPUs: 8, LocalWorkers: 8, RanksTalk: true, RDMA: MayUseRDMA, Transport: nccl},
+		"-tp 8 -pp 2 --nnodes 2": {GPUs: 8, LocalWorkers: 8, RanksTalk: true, CustomAllReduce: true, RDMA: MayUseRDMA, Transport: nccl},
+		"-dp 2 -dpb ray":         {GPUsUnknown: "Ray places the ranks", RanksTalk: true, RDMA: MayUseRDMA, Transport: nccl},
+
+		"--distributed-executor-backend ray --device-ids 1": {GPUsUnknown: "Ray places the ranks", Notes: []string{"--device-ids is not used"}},
+		"--distributed-executor-backend mp -tp 2":           tensor(2),
+		"--device-ids 03,·1":                                {GPUs: 1, DeviceIDs: []string{"3", "1"}},
+		"--device-ids=GPU-abcd1234":                         {GPUs: 1, DeviceIDs: []string{"GPU-abcd1234"}},
+
+		"--config a.yaml":       {GPUs: 4, LocalWorkers: 4, RanksTalk: true, CustomAllReduce: true, MemoryFraction: 0.8},
+		"-tp 1 --config a.yaml": {GPUs: 1, MemoryFraction: 0.8},
+		"--config=a.yaml":       {GPUs: 1, Notes: []string{"write --config FILE"}},
+		"--config windows.yml":  {GPUs: 2, LocalWorkers: 2, RanksTalk: true, CustomAllReduce: true, Eager: true},
+		"--config repeat.yaml":  tensor(2),
+		"--config merge.yaml":   {GPUs: 2, LocalWorkers: 2, RanksTalk: true, CustomAllReduce: true, MemoryFraction: 0.7},
+		"--config devices.yaml": {GPUs: 1, DeviceIDs: []string{"3"}},
+
+		"--config switch.yaml --no-disable-custom-all-reduce": tensor(2),
+	} {
+		t.Run(args, func(t *testing.T) { checkPlan(t, mustRead(t, "vllm serve m "+args), want) })
+	}
+}
+
+func TestCommands(t *testing.T) {
+	root := enter(t, tools, files{
+		"sub/c.yaml": "tensor-parallel-size: 2", "sub/vllm": elf, "plain": "",
+		"project/pyproject.toml": "[project]", "project/.venv/bin/vllm": elf, "project/.venv/bin/python": elf,
+		"fresh/pyproject.toml": "[project]",
+	})
+	must(t, os.Chmod("plain", 0o644))
+	const module = "vllm.entrypoints.openai.api_server"
+	type outcome struct {
+		Program, Executable, Missing string
+		GPUs                         int
+	}
+	for command, want := range map[string]outcome{
+		"vllm serve -tp 2": {"vllm serve", "bin/vllm", "", 2},
+		"python3 -u -X dev -Wignore -m " + module + " -tp 2":      {"python -m " + module, "bin/python3", "", 2},
+		"python3 -um" + module:                                    {"python -m " + module, "bin/python3", "", 1},
+		"python3.12 -m vllm.entrypoints.cli.main serve":           {"python -m vllm.entrypoints.cli.main serve", "", "python3.12", 1},
+		"env A=b env -uX -- B=c vllm serve -tp 2":                 {"vllm serve", "bin/vllm", "", 2},
+		"env -C sub ./vllm serve --config c.yaml":                 {"vllm serve", "sub/vllm", "", 2},
+		"env -S A=b·vllm·serve -tp 2":                             {"vllm serve", "bin/vllm", "", 2},
+		"env PATH=/nowhere vllm serve":                            {"vllm serve", "", "vllm", 1},
+		"/nowhere/env vllm serve":                                 {"vllm serve", "bin/vllm", "env", 1},
+		"uv -q run --index " + secret + " env A=b vllm serve":     {"vllm serve", "bin/vllm", "", 1},
+		"env A=b uv run --project project -- vllm serve":          {"vllm serve", "project/.venv/bin/vllm", "", 1},
+		"uv run --directory=project -m " + module + " -tp 2":      {"python -m " + module, "project/.venv/bin/python", "", 2},
+		"uv run --project fresh vllm serve":                       {"vllm serve", "", "", 1},
+		"env PATH=bin uv run --with vllm --no-project vllm serve": {"vllm serve", "", "", 1},
+
+		"sglang -tp bad":                           {"sglang", "bin/sglang", "", 0},
+		"vllm bench serve -tp 2":                   {"vllm", "bin/vllm", "", 0},
+		"python3 app.py -m " + module:              {"python3", "bin/python3", "", 0},
+		"python3 -c pass -m " + module:             {"python3", "bin/python3", "", 0},
+		"uv run app.py":                            {"uv", "bin/uv", "", 0},
+		"uv run --novel " + secret + " vllm serve": {"uv", "bin/uv", "", 0},
+		"env -S 'quoted' vllm serve":               {"env", "bin/env", "", 0},
+		"env -u":                                   {"env", "bin/env", "", 0},
+		"./plain":                                  {"plain", "", "plain", 0},
+		"./sub":                                    {"sub", "", "sub", 0},
+		"\x1b[2J":                                  {"the command", "", "the command", 0},
+	} {
+		t.Run(command, func(t *testing.T) {
+			l := mustRead(t, command)
+			got := outcome{l.Program, strings.TrimPrefix(l.Executable, root+"/"), l.Missing, l.GPUs}
+			if got != want || l.VLLM != (want.GPUs > 0) {
+				t.Errorf("got %+v, VLLM %t; want %+v", got, l.VLLM, want)
+			}
+		})
+	}
+}
+
+func TestEnvironment(t *testing.T) {
+	enter(t, tools, files{
+		"a.env": "\ufeff# comment\r\nA=file\r\nexport B='x y' # why\r\nC=first\r\nC=second\r\nD=a\r\nE=${A}\r\n",
+		"b.env": `D="b"`,
+	})
+	for command, want := range map[string]string{
+		"vllm serve":                         "A=1",
+		"env A=2 B= C=x=y vllm serve":        "A=2,B=,C=x=y",
+		"env --unset=A B=2 vllm serve":       "B=2",
+		"env -iu X B=2 vllm serve":           "B=2",
+		"env B=2 env - C=3 sglang":           "C=3",
+		"uv run --env-file a.env·b.env vllm": "A=1,B=x y,C=first,D=b",
+
+		"uv run --env-file a.env --no-env-file vllm": "A=1",
+	} {
+		environ := []string{"A=1", "AA=other"}
+		l := mustRead(t, command, environ...)
+		var got []string
+		for _, key := range strings.Fields("A B C D E") {
+			if value, ok := l.Getenv(key); ok {
+				got = append(got, key+"="+value)
+			}
+		}
+		if strings.Join(got, ",") != want {
+			t.Errorf("%s: variables = %q, want %s", command, got, want)
+		}
+	}
+
+	environ := []string{"A=1", "B=2"}
+	_, err := Read([]string{"env", "-u", "A", "vllm"}, environ)
+	if err != nil || environ[0] != "A=1" {
+		t.Errorf("the caller's environment became %q, error %v", environ, err)
+	}
+}
+
+func TestUsageErrors(t *testing.T) {
+	bomb := "a: &a [x,x,x,x,x,x,x,x,x]\n"
+	for c := 'b'; c <= 'z'; c++ {
+		bomb += string(c) + ": &" + string(c) + " [" + strings.Repeat("*"+string(c-1)+",", 9) + "]\n"
+	}
+	enter(t, tools, files{
+		"number.yaml": "port: 1\ntensor-parallel-size: " + secret,
+		"switch.yaml": "enforce-eager: " + secret,
+		"alias.yaml":  "a: 1\napi-key: *" + secret,
+		"broken.yaml": "a: 1\nb: " + secret + ": x",
+		"scalar.yaml": secret,
+		"two.yaml":    "a: 1\n---\nb: 2",
+		"empty.yaml":  "# nothing\n",
+		"bomb.yaml":   bomb,
+		"cycle.yaml":  "a: &a {<<: *a}",
+		"deep.yaml":   "a: " + strings.Repeat("[", 500_000),
+		"big.yaml":    strings.Repeat("#", maxFileSize+1),
+		"zero.yaml":   "-> /dev/zero",
+		"c.txt":       "a: 1",
+		"bad.json":    `{"a": ` + secret,
+	})
+	must(t, syscall.Mkfifo("fifo.yaml", 0o600))
+	const serve, kv = "vllm serve m ", "vllm serve m --kv-transfer-config "
+	const store, lmcache = kv + `{"kv_connector":"MooncakeStoreConnector"}`, kv + `{"kv_connector":"LMCacheConnectorV1"}`
+	for command, want := range map[string]string{
+		"":                                      "no command",
+		"KEY=a/" + secret + " vllm serve":       "put env before it",
+		"vllm·serve·--api-key·" + secret:        "a word of its own",
+		strings.Repeat("env ", 20) + "vllm":     "too deeply",
+		"env -C " + secret + " vllm":            "env -C does not name a directory",
+		"uv run --env-file " + secret + " vllm": "--env-file cannot be read",
+
+		serve + "-tp " + secret:             "--tensor-parallel-size must be a whole number",
+		serve + "-tp 0":                     "from 1 to",
+		serve + "-pp -1":                    "from 1 to",
+		serve + "-dp 99999999999":           "from 1 to",
+		serve + "-tp":                       "has no value",
+		serve + "-tp --api-key=" + secret:   "has no value",
+		serve + "--enforce-eager=" + secret: "takes no value",
+		serve + "--gpu-memory " + secret:    "above 0 and at most 1",
+		serve + "--gpu-memory 90":           "above 0 and at most 1",
+		serve + "--gpu-memory 0":            "above 0 and at most 1",
+		serve + "--gpu-memory nan":          "above 0 and at most 1",
+		serve + "-tp 3 -n 2":                "--nnodes must divide",
+		serve + "-tp 2 -n 2 -r 2":           "--node-rank must be less",
+		serve + "-dp 2 -dpl 3":              "must not exceed",
+		serve + "-dp 2 -dpn 2":              "--data-parallel-rank must be less",
+		serve + "-dp 2 -dpn 0 -dpl 2":       "must be 1 with",
+		serve + "--device-ids " + secret:    "indices or UUIDs",
+		serve + "--device-ids 1,01":         "twice",
+		serve + "--device-ids 1,GPU-ab":     "mixes",
+		serve + "--device-ids 1 -tp 2":      "1 of the 2 GPUs",
+		serve + "--a.b":                     "dotted key without a value",
+
+		serve + "--config":                       "has no file",
+		serve + "--config a.yaml --config b.yml": "twice",
+		serve + "--config " + secret:             "the file given by vLLM's --config cannot be read",
+		serve + "--config gone.yaml":             `"gone.yaml" cannot be read: no such file`,
+		serve + "--config number.yaml":           `tensor-parallel-size in vLLM's --config "number.yaml", line 2, must be a whole number`,
+		serve + "--config switch.yaml":           "true or false",
+		serve + "--config alias.yaml":            "not valid YAML at line 2",
+		serve + "--config broken.yaml":           "not valid YAML at line 2",
+		serve + "--config scalar.yaml":           "not a YAML mapping",
+		serve + "--config two.yaml":              "several YAML documents",
+		serve + "--config empty.yaml":            "is empty",
+		serve + "--config bomb.yaml":             "too many values",
+		serve + "--config cycle.yaml":            "too deeply",
+		serve + "--config deep.yaml":             "not valid YAML",
+		serve + "--config big.yaml":              "larger than 1 MiB",
+		serve + "--config fifo.yaml":             "regular file",
+		serve + "--config zero.yaml":             "regular file",
+		serve + "--config c.txt":                 "must end in .yaml",
+
+		kv + `{"a":` + secret:                    "--kv-transfer-config is not valid JSON at byte 6",
+		kv + `["` + secret + `"]`:                "not a JSON object",
+		kv + `{"kv_connector":1}`:                "--kv-transfer-config must have a string",
+		kv + `{"kv_connector":"MultiConnector"}`: "kv_connector_extra_config.connectors",
+		store:                                    "needs MOONCAKE_CONFIG_PATH",
+
+		"env MOONCAKE_CONFIG_PATH=bad.json " + store:         `MOONCAKE_CONFIG_PATH "bad.json" is not valid JSON`,
+		"env LMCACHE_CONFIG_FILE=gone.yaml " + lmcache:       `LMCACHE_CONFIG_FILE "gone.yaml" cannot be read`,
+		"env LMCACHE_CONFIG_FILE=broken.yaml " + lmcache:     "not valid YAML at line 2",
+		"env LMCACHE_EXTRA_CONFIG=" + secret + " " + lmcache: "LMCACHE_EXTRA_CONFIG) is not valid JSON",
+	} {
+		_, err := read(command)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), secret) {
+			t.Errorf("%s:\n got %v\nwant %q in it, and no secret", command, err, want)
+		}
+	}
+}

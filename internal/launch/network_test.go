@@ -1,0 +1,98 @@
+package launch
+
+import (
+	"strings"
+	"testing"
+)
+
+func connector(name, extra string) string {
+	return `{"kv_connector":"` + name + `","kv_role":"kv_both","kv_connector_extra_config":{` + extra + `}}`
+}
+
+func multi(children ...string) string {
+	return connector("MultiConnector", `"connectors":[`+strings.Join(children, ",")+`]`)
+}
+
+func TestConnectors(t *testing.T) {
+	enter(t, tools, files{
+		"store.json": "\ufeff{\"device_name\": \"mlx5_0, mlx5_1\"}\r\n",
+		"tcp.json":   `{"protocol": "tcp"}`,
+		"cpu.yaml":   "chunk_size: 256\nenable_pd: False\n",
+		"pd.yaml":    "enable_pd: True\ntransfer_channel: nixl\n",
+		"rails.yaml": "enable_pd: True\nnixl_backends: [Mooncake]\n",
+		"store.yaml": "remote_url: mooncakestore://u:" + secret + "@h:1/\nextra_config: {protocol: rdma, device_name: mlx5_2}\n",
+		"kv.yaml":    "kv-transfer-config:\n  kv_connector: MooncakeConnector\n",
+	})
+	const kv = " vllm serve m --kv-transfer-config"
+	var (
+		mooncake = kv + " " + connector("MooncakeConnector", "")
+		store    = kv + " " + connector("MooncakeStoreConnector", "")
+		lmcache  = kv + " " + connector("LMCacheConnectorV1", "")
+		pinned   = connector("MooncakeConnector", `"device_name":"mlx5_0,mlx5_1"`)
+	)
+	mesh := func(label string, devices ...string) Launch {
+		return Launch{RDMA: NeedsRDMA, FullMesh: true, Transport: label, RDMADevices: devices}
+	}
+	may := func(label string, notes ...string) Launch {
+		return Launch{RDMA: MayUseRDMA, Transport: label, Notes: notes}
+	}
+	for command, want := range map[string]Launch{
+		mooncake:                         mesh("Mooncake"),
+		" vllm serve m --config kv.yaml": mesh("Mooncake"),
+		kv + " " + pinned:                mesh("Mooncake", "mlx5_0", "mlx5_1"),
+		"MC_FORCE_TCP=1" + mooncake:      {Transport: "Mooncake over TCP"},
+		"MC_FORCE_MNNVL=1" + mooncake:    may("Mooncake", "cannot be told"),
+
+		"MC_TE_FILTERS=mlx5_1,mlx5_2" + kv + " " + pinned: mesh("Mooncake", "mlx5_1"),
+		"MC_ENABLE_DEST_DEVICE_AFFINITY=0" + mooncake:     {RDMA: NeedsRDMA, Transport: "Mooncake"},
+		"MC_ENABLE_DEST_DEVICE_AFFINITY=1 MC_ENABLE_HCA_PEER_AFFINITY=1" + mooncake: {
+			RDMA: NeedsRDMA, FullMesh: true, Transport: "Mooncake", Notes: []string{"turn each other off"},
+		},
+		kv + " " + connector("MooncakeConnector", `"mooncake_protocol":"tcp"`): may("Mooncake", "MC_FORCE_TCP"),
+		"MOONCAKE_CONFIG_PATH=store.json" + store:                              mesh("Mooncake Store", "mlx5_0", "mlx5_1"),
+		"MOONCAKE_CONFIG_PATH=tcp.json" + store:                                {Transport: "Mooncake Store over TCP"},
+
+		kv + " " + connector("NixlConnector", `"timeout":Infinity`):      may("NIXL"),
+		kv + " " + connector("NixlConnector", `"backends":["MOONCAKE"]`): mesh("Mooncake under NIXL"),
+		kv + " " + connector("OffloadingConnector", ""):                  {},
+		kv + " " + connector(secret, ""):                                 may("an unknown KV connector", "cannot be told"),
+		mooncake + " --kv-offloading-size 8":                             {},
+		"NCCL_NET=IB" + kv + " " + connector("P2pNcclConnector", ""):     {RDMA: NeedsRDMA, Transport: "NCCL between instances"},
+
+		kv + " " + multi(connector("NixlConnector", ""), multi(pinned)): mesh("Mooncake", "mlx5_0", "mlx5_1"),
+		kv + " " + multi(connector("MooncakeConnector", ""), pinned):    mesh("Mooncake"),
+
+		kv + ".kv_connector MooncakeConnector --kv_transfer_config.kv_connector_extra_config.device_name=mlx5_3": mesh("Mooncake", "mlx5_3"),
+		kv + ".kv_connector=NixlConnector --kv-transfer-config.kv_connector_extra_config.backends+ Mooncake" +
+			" --kv-transfer-config.kv_connector_extra_config.backends+=UCX": mesh("Mooncake under NIXL"),
+		kv + ".kv_connector NixlConnector --kv-transfer-config " + pinned: may("NIXL", "drops the JSON"),
+
+		lmcache:                                    {},
+		"LMCACHE_CONFIG_FILE=cpu.yaml" + lmcache:   {},
+		"LMCACHE_CONFIG_FILE=pd.yaml" + lmcache:    may("LMCache and NIXL"),
+		"LMCACHE_CONFIG_FILE=rails.yaml" + lmcache: mesh("Mooncake under LMCache and NIXL"),
+		"LMCACHE_CONFIG_FILE=store.yaml" + lmcache: mesh("Mooncake under LMCache", "mlx5_2"),
+
+		"LMCACHE_CONFIG_FILE=rails.yaml LMCACHE_NIXL_BACKENDS=UCX" + lmcache:           may("LMCache and NIXL"),
+		"LMCACHE_REMOTE_URL=mooncakestore://h:1/" + lmcache:                            {Transport: "Mooncake under LMCache over TCP"},
+		"LMCACHE_CONFIG_FILE=store.yaml MOONCAKE_CONFIG_PATH=tcp.json" + lmcache:       {Transport: "Mooncake under LMCache over TCP"},
+		kv + " " + connector("LMCacheConnectorV1", `"lmcache.enable_pd":true`):         may("LMCache and NIXL"),
+		"LMCACHE_CONFIG_FILE=gone.yaml" + kv + " " + connector("ExampleConnector", ""): {},
+	} {
+		t.Run(command, func(t *testing.T) {
+			want.GPUs, want.KVConnector = 1, true
+			checkPlan(t, mustRead(t, "env "+command), want)
+		})
+	}
+}
+
+func TestNCCLBetweenNodes(t *testing.T) {
+	enter(t, tools)
+	for variable, want := range map[string]Need{
+		"A=b": MayUseRDMA, "NCCL_NET=IB": NeedsRDMA, "NCCL_NET=Socket": NoRDMA, "NCCL_IB_DISABLE=1": NoRDMA,
+	} {
+		if got := mustRead(t, "vllm serve m -tp 2 -n 2", variable).RDMA; got != want {
+			t.Errorf("%s: need = %d, want %d", variable, got, want)
+		}
+	}
+}
