@@ -22,4 +22,4 @@ $(VERBSIM_OUT)/write-sysfs: $(VERBSIM_PARSER) $(VERBSIM)/write_sysfs.c $(VERBSIM
 	$(call verbsim_compile)
 
 $(VERBSIM_OUT)/selftest: $(wildcard $(VERBSIM)/selftest/*) $(VERBSIM_OUT)/libibverbs.so.1
-	$(call verbsim_compile,-pthread $(VERBSIM_OUT)/libibverbs.so.1)
+	$(call verbsim_compile,-pthread -ldl $(VERBSIM_OUT)/libibverbs.so.1)

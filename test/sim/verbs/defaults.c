@@ -25,7 +25,7 @@ static void fill_bridges(struct pci *pci)
 		return;
 	pci->via[0] = format("%04x:%02x:01.0", domain, bus - 3);
 	pci->via[1] = format("%04x:%02x:00.0", domain, bus - 2);
-	pci->via[2] = format("%04x:%02x:00.0", domain, bus - 1);
+	pci->via[2] = format("%04x:%02x:02.0", domain, bus - 1);
 }
 
 static void fill_function(struct device *device)
