@@ -5,6 +5,7 @@ GPUSIM_OUT ?= build/sim/gpu
 GPUSIM_CUDA ?= $(eval GPUSIM_CUDA := $$(shell scripts/cuda-files any))$(GPUSIM_CUDA)
 
 gpusim_objects = $(patsubst $(GPUSIM)/%.c,$(GPUSIM_OUT)/%.o,$(wildcard $(addprefix $(GPUSIM)/,$(1))))
+GPUSIM_OPTIMIZE := -O2
 GPUSIM_COMMON := hook.c models.c scenario.c usage.c visible.c
 GPUSIM_LIBS := $(foreach dir,$(GPUSIM_OUT) $(GPUSIM_OUT)-470,$(dir)/libcuda.so.1 $(dir)/libnvidia-ml.so.1)
 
@@ -13,9 +14,10 @@ sim-gpu: $(GPUSIM_LIBS)
 
 $(GPUSIM_OUT)/%.o: $(GPUSIM)/%.c $(wildcard $(GPUSIM)/*.h) $(GPUSIM)/build.mk | compiler
 	@test -n "$(GPUSIM_CUDA)" && mkdir -p $(@D)
-	$(CC) -O2 $(C_WARNINGS) -D_GNU_SOURCE -fPIC -fvisibility=hidden -isystem $(GPUSIM_CUDA)/include -c -o $@.$$$$ $< && mv $@.$$$$ $@
+	$(CC) $(GPUSIM_OPTIMIZE) $(C_WARNINGS) -D_GNU_SOURCE -fPIC -fvisibility=hidden -isystem $(GPUSIM_CUDA)/include -c -o $@.$$$$ $< && mv $@.$$$$ $@
 
 $(GPUSIM_OUT)/cuda_launch.o: csrc/kernels/kernels.c
+$(GPUSIM_OUT)/cuda_launch.o: GPUSIM_OPTIMIZE := -O3
 $(filter %/libcuda.so.1,$(GPUSIM_LIBS)): $(call gpusim_objects,$(GPUSIM_COMMON) cuda_*.c) $(GPUSIM)/exports.map
 $(filter %/libnvidia-ml.so.1,$(GPUSIM_LIBS)): $(call gpusim_objects,$(GPUSIM_COMMON) nvml_*.c) $(GPUSIM)/exports.map
 $(filter $(GPUSIM_OUT)-470/%,$(GPUSIM_LIBS)): $(GPUSIM)/driver470.map

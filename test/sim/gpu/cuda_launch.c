@@ -34,6 +34,24 @@ size_t kernel_find(const char *name)
 	sim_die("kernel %s is not modelled: add it to cuda_launch.c", name);
 }
 
+// Most of the stand-in's CPU time goes here. With thread 0 out of the loop, the
+// compiler can vectorize it.
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static void known_answer_block(unsigned *out, unsigned *sm_of_block, unsigned seed)
+{
+	// This also tells the compiler that the index cannot wrap.
+	if (BLOCK_SIZE > 1024 || BLOCK >= 1u << 21)
+		sim_die("a grid of more than 2^21 blocks is not modelled");
+	THREAD = 0;
+	known_answer(out, sm_of_block, seed);
+	for (unsigned thread = 1, end = BLOCK_SIZE; thread < end; thread++) {
+		THREAD = thread;
+		known_answer(out, sm_of_block, seed);
+	}
+}
+
 static CUresult run(struct device *device, void *work)
 {
 	struct launch launch = *(struct launch *)work;
@@ -47,13 +65,11 @@ static CUresult run(struct device *device, void *work)
 	for (unsigned block = 0; block < launch.blocks; block++) {
 		BLOCK = block;
 		SM = block % sms;
-		for (unsigned thread = 0; thread < launch.threads; thread++) {
-			THREAD = thread;
-			if (launch.kernel == KNOWN_ANSWER)
-				known_answer(out, per_block, launch.seed);
-			else
+		if (launch.kernel == KNOWN_ANSWER)
+			known_answer_block(out, per_block, launch.seed);
+		else
+			for (THREAD = 0; THREAD < BLOCK_SIZE; THREAD++)
 				fill(out, launch.seed);
-		}
 	}
 	// A bad SM that gets no block does no harm.
 	size_t bad = launch.corrupt_sm == NONE ? launch.blocks / 2 : launch.corrupt_sm;
