@@ -80,7 +80,9 @@ func Load(args []string, getenv func(string) string, version string, stdout io.W
 			}
 		}
 	}
-	open := func(flag *kong.Flag) bool { return !given[flag] && appliesTo(flag, g.Command) && !flag.Tag.Has("flagonly") }
+	open := func(flag *kong.Flag) bool {
+		return !given[flag] && appliesTo(flag, g.Command) && !flag.Tag.Has("flagonly")
+	}
 	for _, flag := range settings(parser.Model) {
 		if value := strings.TrimSpace(getenv(variableOf(flag))); value != "" && open(flag) {
 			given[flag] = true

@@ -19,10 +19,11 @@ func code(c Code, meaning string) Code {
 
 // The first word of a code is its family, by which alerts are routed.
 var (
-	ProbeIncomplete = code("probe_incomplete", "A worker could not start or was killed from outside, or the round ended before the check did.")
-	ProbePending    = code("probe_pending", "The daemon has not finished this probe's first run.")
-	ProbeStale      = code("probe_stale", "The probe has not reported for three intervals plus the deadline.")
-	NodeStarting    = code("node_starting", "The machine has just booted, and a driver, the NVLink fabric or a port is not up yet.")
+	ProbeIncomplete   = code("probe_incomplete", "A worker could not start or was killed from outside, or the round ended before the check did.")
+	ProbePending      = code("probe_pending", "The daemon has not finished this probe's first run.")
+	ProbeStale        = code("probe_stale", "The probe has not reported for three intervals plus the deadline.")
+	NodeStarting      = code("node_starting", "The machine has just booted, and a driver, the NVLink fabric or a port is not up yet.")
+	DaemonUnreachable = code("probe_daemon_unreachable", "`status` got no report from the daemon.")
 
 	DriverMissing         = code("driver_library_missing", "libnvidia-ml.so.1 cannot be loaded.")
 	DriverNotLoaded       = code("driver_not_loaded", "The NVIDIA kernel module is not loaded, or the library is a toolkit's stub.")

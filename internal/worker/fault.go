@@ -14,6 +14,7 @@ type Kind string
 const (
 	Error       Kind = "error"       // it returned an error code
 	WrongData   Kind = "wrong_data"  // it claimed success with a wrong result
+	Completion  Kind = "completion"  // its completion came with a bad status
 	NoAnswer    Kind = "no_answer"   // its completion never came
 	Crash       Kind = "crash"       // it ended the process
 	Hang        Kind = "hang"        // it did not return

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+
+	"golang.org/x/term"
+
+	"gpuhealthd/internal/config"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/report"
+)
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
+
+// write reports whether the report got out.
+func write(out *os.File, c *config.Config, r *health.Report) bool {
+	style := report.Style{Compact: c.Command == config.Probe && !c.Once}
+	if isTerminal(out) {
+		width, _, _ := term.GetSize(int(out.Fd()))
+		style.Color, style.Width = os.Getenv("NO_COLOR") == "", min(width, 120)
+	}
+	var whole bytes.Buffer
+	err := report.Write(&whole, string(c.Format), r, style)
+	if err == nil {
+		_, err = whole.WriteTo(out)
+	}
+	if err != nil {
+		complain(0, fmt.Errorf("cannot write the report: %w", err))
+	}
+	return err == nil
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"gpuhealthd/csrc/process"
+	"gpuhealthd/internal/config"
+	"gpuhealthd/internal/engine"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/history"
+	"gpuhealthd/internal/plan"
+	"gpuhealthd/internal/report"
+	"gpuhealthd/internal/text"
+)
+
+func probe(ctx context.Context, c *config.Config) int {
+	p, err := plan.New(c, os.Environ())
+	if err != nil {
+		return complain(exitUsage, err)
+	}
+	out := os.Stdout
+	var program string
+	if c.Exec {
+		out = os.Stderr
+		if program, err = findProgram(c.Launch[0]); err != nil {
+			return complain(exitUsage, err)
+		}
+	}
+	e := engine.New(version, history.New(""))
+	for code := exitUndetermined; ; {
+		r := gate(ctx, e, p)
+		if ctx.Err() != nil && !c.Once {
+			return code
+		}
+		code = exitCode(r.Verdict)
+		written := write(out, c, r)
+		switch {
+		case c.Exec && code == exitHealthy && ctx.Err() == nil:
+			return complain(exitUsage, become(program, c.Launch))
+		case c.Exec && code == exitHealthy:
+			return exitUndetermined
+		case c.Once || !written || !sleep(ctx, cmp.Or(time.Duration(c.Interval), time.Minute)):
+			return code
+		}
+	}
+}
+
+// gate shows progress on a terminal, and everywhere says why it goes on waiting.
+func gate(ctx context.Context, e *engine.Engine, p *plan.Plan) *health.Report {
+	show := func(string) {}
+	if isTerminal(os.Stderr) {
+		show = func(s string) { fmt.Fprint(os.Stderr, "\r\x1b[K"+s) }
+	}
+	defer show("")
+	show("probing...")
+	last := ""
+	return e.Gate(ctx, p, func(r *health.Report) {
+		line := text.Clean(report.Line(r), 160)
+		// A report that goes to stderr in a format for programs must be all that is there.
+		if code, _, _ := strings.Cut(line, ":"); code != last && p.Config.Wait > 0 && (!p.Config.Exec || p.Config.Format == "text") {
+			last = code
+			show("")
+			fmt.Fprintln(os.Stderr, "gpuhealthd: waiting:", line)
+		}
+		show("probing again...")
+	})
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// findProgram searches PATH as a shell would, the current folder included if PATH has it.
+func findProgram(name string) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		if strings.Contains(name, "=") { // may be a secret
+			return "", errors.New("the command after -- starts with an assignment; put env before it")
+		}
+		first, _, _ := strings.Cut(name, " ") // a whole command line in one argument may hold one too
+		return "", fmt.Errorf("the command %s is not found or not executable; give its full path, with each argument apart", text.Quote(first))
+	}
+	return path, nil
+}
+
+// become returns only if the command could not be started.
+func become(program string, argv []string) error {
+	err := process.Exec(program, argv, os.Environ())
+	if errors.Is(err, syscall.ENOEXEC) { // a script without #!, which execvp hands to the shell
+		err = process.Exec("/bin/sh", append([]string{"sh", program}, argv[1:]...), os.Environ())
+	}
+	return fmt.Errorf("cannot run %s: %w", text.Quote(program), err)
+}

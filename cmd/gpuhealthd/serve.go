@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"gpuhealthd/internal/config"
+	"gpuhealthd/internal/daemon"
+	"gpuhealthd/internal/plan"
+)
+
+func serve(ctx context.Context, c *config.Config) int {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	p, err := daemonPlan(c)
+	if err != nil {
+		return complain(exitUsage, err)
+	}
+	if c.Check {
+		return 0
+	}
+	d := &daemon.Daemon{
+		Version: version, Log: slog.New(slog.NewTextHandler(os.Stderr, nil)), Reload: hangups,
+		Load: func() (*plan.Plan, error) {
+			c, err := loadConfig()
+			if err != nil {
+				return nil, err
+			}
+			return daemonPlan(c)
+		},
+	}
+	if err := d.Run(ctx, p); err != nil {
+		return complain(exitUsage, err)
+	}
+	return 0
+}
+
+func daemonPlan(c *config.Config) (*plan.Plan, error) {
+	if err := daemon.CheckWebConfig(c); err != nil {
+		return nil, err
+	}
+	return plan.New(c, os.Environ())
+}

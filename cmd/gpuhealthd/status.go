@@ -1,0 +1,40 @@
+package main
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"gpuhealthd/internal/config"
+	"gpuhealthd/internal/daemon"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/text"
+)
+
+func status(ctx context.Context, c *config.Config) int {
+	client := daemon.Client{Socket: string(c.Socket)}
+	deadline := time.Now().Add(time.Duration(c.Wait))
+	for {
+		r, err := client.Fetch(ctx)
+		if err != nil {
+			r = noDaemon(err)
+		}
+		left := time.Until(deadline)
+		if r.Verdict == health.Healthy || left <= 0 || !sleep(ctx, min(left, 200*time.Millisecond)) {
+			write(os.Stdout, c, r)
+			return exitCode(r.Verdict)
+		}
+	}
+}
+
+// noDaemon is a report too, so that a scheduler or a textfile collector gets its format.
+func noDaemon(err error) *health.Report {
+	return &health.Report{
+		Schema: health.Schema, Verdict: health.Undetermined, Version: version, Time: time.Now(),
+		GPUs: []health.GPU{}, Ports: []health.Port{}, Probes: []health.Run{},
+		Results: []health.Result{{Probe: "daemon", Target: health.Node, Evidence: health.Evidence{}, Finding: health.Finding{
+			Status: health.Unknown, Code: health.DaemonUnreachable, Summary: "the daemon does not answer: " + text.Clean(err.Error(), 300),
+			Remedy: "Start it (systemctl start gpuhealthd), name its socket with --socket, or use gpuhealthd probe --once, which needs no daemon.",
+		}}},
+	}
+}

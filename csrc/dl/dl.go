@@ -1,0 +1,67 @@
+// Package dl loads a shared library in a worker.
+package dl
+
+/*
+#cgo CFLAGS: -D_GNU_SOURCE
+#cgo LDFLAGS: -ldl
+#include <dlfcn.h>
+#include <link.h>
+#include <stdlib.h>
+
+static const char *library_path(void *library)
+{
+	struct link_map *map;
+
+	return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
+}
+*/
+import "C"
+
+import (
+	"path/filepath"
+	"unsafe"
+
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/worker"
+)
+
+// Library stays loaded until the process ends.
+type Library struct{ handle unsafe.Pointer }
+
+// Open loads a library. Its constructors run, so this is a call like any other.
+func Open(name, target string) (*Library, error) {
+	cName := C.CString(name)
+	defer C.free(unsafe.Pointer(cName))
+	var library Library
+	call := worker.Call{Name: "dlopen(" + name + ")", Target: target, Slow: true}
+	why := worker.Do(call, func() string {
+		if library.handle = C.dlopen(cName, C.RTLD_LAZY); library.handle == nil {
+			return C.GoString(C.dlerror())
+		}
+		return ""
+	})
+	if library.handle == nil {
+		return nil, &worker.Fault{Kind: worker.NoLibrary, Call: call.Name, Target: target, Detail: text.Clean(why, 300)}
+	}
+	return &library, nil
+}
+
+// Path returns the file that was really loaded.
+func (l *Library) Path() string {
+	path := C.GoString(C.library_path(l.handle))
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	return text.Clean(path, 300)
+}
+
+// Symbol returns a function's address, or nil. With a version, it must be of that version.
+func (l *Library) Symbol(name, version string) unsafe.Pointer {
+	cName, cVersion := C.CString(name), C.CString(version)
+	defer C.free(unsafe.Pointer(cName))
+	defer C.free(unsafe.Pointer(cVersion))
+	if version == "" {
+		return C.dlsym(l.handle, cName)
+	}
+	return C.dlvsym(l.handle, cName, cVersion)
+}

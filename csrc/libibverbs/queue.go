@@ -1,0 +1,146 @@
+package libibverbs
+
+// #include "calls.h"
+import "C"
+
+import (
+	"math/bits"
+	"net/netip"
+)
+
+const queueDepth = 4
+
+// CompletionQueue collects the completions of one queue pair.
+type CompletionQueue struct {
+	name string
+	cq   *C.struct_ibv_cq
+}
+
+func (c Context) CreateCompletionQueue() (CompletionQueue, error) {
+	q := CompletionQueue{name: c.name}
+	err := call("ibv_create_cq", c.name, func(f function) error {
+		cq, errno := C.call_ibv_create_cq(f, c.context, 2*queueDepth, nil, nil, 0)
+		q.cq = cq
+		return failedIf(cq == nil, errno)
+	})
+	return q, err
+}
+
+func (q CompletionQueue) Destroy() error {
+	return call("ibv_destroy_cq", q.name, func(f function) error { return returned(C.call_ibv_destroy_cq(f, q.cq)) })
+}
+
+// The completion statuses that callers tell apart.
+const (
+	StatusProtection    = C.IBV_WC_LOC_PROT_ERR
+	StatusRetryExceeded = C.IBV_WC_RETRY_EXC_ERR
+)
+
+// Completion is the end of a request. Bytes is valid only for a receive with status 0.
+type Completion struct {
+	ID          uint64
+	Status      int
+	VendorError int
+	Bytes       int
+}
+
+func (c Completion) StatusName() string { return C.GoString(C.status_name(C.int(c.Status))) }
+
+// Poll does not wait.
+func (q CompletionQueue) Poll() (c Completion, found bool, err error) {
+	var wc C.struct_ibv_wc
+	err = announce("ibv_poll_cq", q.name, func() error {
+		n := C.poll_cq(q.cq, &wc)
+		found = n > 0
+		return returned(min(n, 0))
+	})
+	return Completion{uint64(wc.wr_id), int(wc.status), int(wc.vendor_err), int(wc.byte_len)}, found, err
+}
+
+// QueuePair is of the reliable, connected kind.
+type QueuePair struct {
+	name string
+	qp   *C.struct_ibv_qp
+}
+
+func (d Domain) CreateQueuePair(q CompletionQueue) (QueuePair, error) {
+	attr := C.struct_ibv_qp_init_attr{
+		send_cq: q.cq, recv_cq: q.cq, qp_type: C.IBV_QPT_RC,
+		cap: C.struct_ibv_qp_cap{max_send_wr: queueDepth, max_recv_wr: queueDepth, max_send_sge: 1, max_recv_sge: 1},
+	}
+	p := QueuePair{name: d.name}
+	err := call("ibv_create_qp", d.name, func(f function) error {
+		qp, errno := C.call_ibv_create_qp(f, d.pd, &attr)
+		p.qp = qp
+		return failedIf(qp == nil, errno)
+	})
+	return p, err
+}
+
+func (p QueuePair) Destroy() error {
+	return call("ibv_destroy_qp", p.name, func(f function) error { return returned(C.call_ibv_destroy_qp(f, p.qp)) })
+}
+
+func (p QueuePair) modify(state string, attr *C.struct_ibv_qp_attr, mask C.int) error {
+	return call("ibv_modify_qp to "+state, p.name, func(f function) error {
+		return returned(C.call_ibv_modify_qp(f, p.qp, attr, C.IBV_QP_STATE|mask))
+	})
+}
+
+func (p QueuePair) ToInit(port, pkeyIndex int) error {
+	return p.modify("INIT", &C.struct_ibv_qp_attr{
+		qp_state: C.IBV_QPS_INIT, port_num: C.uint8_t(port), pkey_index: C.uint16_t(pkeyIndex), qp_access_flags: fullAccess,
+	}, C.IBV_QP_PORT|C.IBV_QP_PKEY_INDEX|C.IBV_QP_ACCESS_FLAGS)
+}
+
+// Route leads from a local port to the peer's.
+type Route struct {
+	Port     int
+	MTU      int // bytes
+	PeerLID  uint16
+	Global   bool // send a GRH, with the two fields below
+	GIDIndex int
+	PeerGID  netip.Addr
+}
+
+// ToReadyToReceive is where the kernel resolves a RoCE peer's address, which can take a second.
+func (p QueuePair) ToReadyToReceive(route Route, peer QueuePair, peerPSN uint32) error {
+	attr := C.struct_ibv_qp_attr{
+		qp_state: C.IBV_QPS_RTR, path_mtu: C.int(bits.TrailingZeros(uint(route.MTU / 128))),
+		dest_qp_num: peer.qp.qp_num, rq_psn: C.uint32_t(peerPSN), max_dest_rd_atomic: 1, min_rnr_timer: 12,
+		ah_attr: C.struct_ibv_ah_attr{dlid: C.uint16_t(route.PeerLID), port_num: C.uint8_t(route.Port)},
+	}
+	if route.Global {
+		attr.ah_attr.is_global = 1
+		attr.ah_attr.grh = C.struct_ibv_global_route{dgid: route.PeerGID.As16(), sgid_index: C.uint8_t(route.GIDIndex), hop_limit: 255}
+	}
+	return p.modify("RTR", &attr,
+		C.IBV_QP_AV|C.IBV_QP_PATH_MTU|C.IBV_QP_DEST_QPN|C.IBV_QP_RQ_PSN|C.IBV_QP_MAX_DEST_RD_ATOMIC|C.IBV_QP_MIN_RNR_TIMER)
+}
+
+// ToReadyToSend allows eight tries of 0.27 s, which outlasts a gateway's first ARP.
+func (p QueuePair) ToReadyToSend(psn uint32) error {
+	return p.modify("RTS", &C.struct_ibv_qp_attr{
+		qp_state: C.IBV_QPS_RTS, sq_psn: C.uint32_t(psn), timeout: 16, retry_cnt: 7, rnr_retry: 6, max_rd_atomic: 1,
+	}, C.IBV_QP_SQ_PSN|C.IBV_QP_TIMEOUT|C.IBV_QP_RETRY_CNT|C.IBV_QP_RNR_RETRY|C.IBV_QP_MAX_QP_RD_ATOMIC)
+}
+
+// Operation is a kind of transfer.
+type Operation int
+
+const (
+	Send  Operation = C.IBV_WR_SEND
+	Write Operation = C.IBV_WR_RDMA_WRITE
+	Read  Operation = C.IBV_WR_RDMA_READ
+)
+
+// Post starts a transfer of the first size bytes of the regions. Send does not use remote.
+func (p QueuePair) Post(id uint64, op Operation, local, remote Region, size int) error {
+	return announce("ibv_post_send", p.name, func() error {
+		return returned(C.post_send(p.qp, C.uint64_t(id), C.int(op), local.first(size), C.uint64_t(remote.address), remote.mr.rkey))
+	})
+}
+
+func (p QueuePair) PostReceive(id uint64, local Region, size int) error {
+	return announce("ibv_post_recv", p.name, func() error { return returned(C.post_recv(p.qp, C.uint64_t(id), local.first(size))) })
+}

@@ -1,0 +1,101 @@
+package cuda
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+
+	"gpuhealthd/csrc/libcuda"
+	"gpuhealthd/internal/pattern"
+	"gpuhealthd/internal/worker"
+)
+
+const copyBytes = 1 << 20
+
+// Memory is CUDA's own reading, taken with a context and before any allocation, as vLLM takes it.
+type Memory struct{ Free, Total uint64 }
+
+// CurrentDeviceCall is the call of the fault for a context that names the wrong device.
+const CurrentDeviceCall = "cuCtxGetDevice"
+
+func (s *session) openContext(_ worker.None, emit func(*Memory)) (err error) {
+	if s.context, err = s.driver.RetainPrimaryContext(s.device); err != nil {
+		return err
+	}
+	if err := s.bindThread(""); err != nil {
+		return err
+	}
+	free, total, err := s.driver.MemoryInfo()
+	if err != nil {
+		return err
+	}
+	if total == 0 {
+		return s.wrong("cuMemGetInfo_v2", "says that the GPU has no memory")
+	}
+	emit(&Memory{free, total})
+
+	second := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked: the thread ends with the goroutine
+		second <- cmp.Or(s.bindThread("on a second thread"), s.driver.SetCurrent(libcuda.Context{}))
+	}()
+	if err := <-second; err != nil {
+		return err
+	}
+
+	buffer, err := s.driver.Alloc(copyBytes)
+	if err != nil {
+		return err
+	}
+	if err := s.copyAndCheck(buffer, make([]byte, copyBytes)); err != nil {
+		return err
+	}
+	return s.driver.Free(buffer)
+}
+
+// bindThread makes the context current and checks that the driver agrees.
+func (s *session) bindThread(where string) error {
+	if err := s.driver.SetCurrent(s.context); err != nil {
+		return err
+	}
+	device, err := s.driver.CurrentDevice()
+	if err != nil {
+		fault := worker.AsFault(err)
+		fault.Detail = where
+		return fault
+	}
+	if device != s.device {
+		return s.wrong(CurrentDeviceCall, fmt.Sprintf("names device %d %s, where the context is device %d's", device, cmp.Or(where, "on the first thread"), s.device))
+	}
+	return nil
+}
+
+// copyAndCheck sends random bytes to the GPU, and reads them back into scratch.
+func (s *session) copyAndCheck(buffer libcuda.Address, scratch []byte) error {
+	sent := pattern.Random(len(scratch))
+	if err := s.driver.CopyToDevice(buffer, sent); err != nil {
+		return err
+	}
+	clear(scratch)
+	if err := s.driver.CopyToHost(scratch, buffer); err != nil {
+		return err
+	}
+	if difference := pattern.Compare(scratch, sent); difference != "" {
+		return s.wrong("a copy to the GPU and back", difference)
+	}
+	return nil
+}
+
+func (s *session) closeContext() error {
+	if s.inbox != 0 {
+		if err := s.driver.Free(s.inbox); err != nil {
+			return err
+		}
+	}
+	if s.group.handle != 0 {
+		if err := s.driver.AsNCCL().Release(s.group.handle); err != nil {
+			return err
+		}
+	}
+	return s.driver.ReleasePrimaryContext(s.device)
+}

@@ -1,0 +1,218 @@
+// Package cuda does on one GPU, in a worker, what a launch is about to do. It judges nothing.
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"gpuhealthd/csrc/libcuda"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/host"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/worker"
+)
+
+// The jobs of a CUDA worker, in the order of a round. All but List need Init first,
+// and those after OpenContext need the context.
+var (
+	List          = worker.NewStream("cuda.list", list)
+	Init          = worker.NewStream("cuda.init", gpu.init)
+	HostMemory    = worker.NewMethod("cuda.host-memory", gpu.hostMemory)
+	OpenContext   = worker.NewStream("cuda.open-context", gpu.openContext)
+	PinnedMemory  = step("cuda.pinned-memory", gpu.pinnedMemory)
+	MemoryPool    = step("cuda.memory-pool", gpu.memoryPool)
+	VirtualMemory = step("cuda.virtual-memory", gpu.virtualMemory)
+	Compute       = worker.NewMethod("cuda.compute", gpu.compute)
+	ShareGroup    = worker.NewMethod("cuda.share-group", gpu.shareGroup)
+	JoinGroup     = worker.NewMethod("cuda.join-group", gpu.joinGroup)
+	BindGroup     = step("cuda.bind-group", gpu.bindGroup)
+	OfferInbox    = worker.NewMethod("cuda.offer-inbox", gpu.offerInbox)
+	WriteToPeers  = worker.NewStream("cuda.write-to-peers", gpu.writeToPeers)
+	CheckInbox    = worker.NewMethod("cuda.check-inbox", gpu.checkInbox)
+	GPUDirect     = worker.NewStream("cuda.gpudirect", gpu.gpuDirect)
+	CloseContext  = step("cuda.close-context", gpu.closeContext)
+
+	Methods = []worker.Handler{
+		List, Init, HostMemory, OpenContext, PinnedMemory, MemoryPool, VirtualMemory, Compute,
+		ShareGroup, JoinGroup, BindGroup, OfferInbox, WriteToPeers, CheckInbox, GPUDirect, CloseContext,
+	}
+)
+
+// Step is a job that takes and gives nothing.
+type Step = worker.Method[worker.None, worker.None]
+
+func step(name string, run func() error) Step {
+	return worker.NewMethod(name, func(worker.None) (worker.None, error) { return worker.None{}, run() })
+}
+
+// session is this worker's hold on its GPU. After an error the worker is ended,
+// which frees whatever the failed step had made.
+type session struct {
+	driver  libcuda.Driver
+	target  string
+	device  libcuda.Device
+	info    Info
+	context libcuda.Context
+	module  *libcuda.Module
+	inbox   libcuda.Address
+	group   multicastGroup
+}
+
+var gpu = &session{}
+
+// Library is the libcuda that was really loaded.
+type Library struct {
+	Path    string
+	Version int      // 12090 for CUDA 12.9
+	Layers  []string // virtualization layers found in the process
+}
+
+// Request names the GPU of a worker.
+type Request struct {
+	Target  string
+	UUID    string
+	Ordinal int // where CUDA probably lists it
+}
+
+// Info is what is known without a context.
+type Info struct {
+	Library
+	Ordinal    int
+	SMs        int
+	Integrated bool
+	VMM        bool
+	Multicast  bool
+	GPUDirect  bool
+	DMABuf     bool
+}
+
+// start reports the library before cuInit, which may crash, and again after, as a layer may load only then.
+func start(target string, report func(Library)) (libcuda.Driver, error) {
+	driver, err := libcuda.Load(target)
+	if err != nil {
+		return driver, err
+	}
+	library := Library{Path: driver.Path(), Layers: layers()}
+	report(library)
+	// A stub refuses this too; cuInit then says why.
+	var versionErr error
+	library.Version, versionErr = driver.Version()
+	report(library)
+	err = driver.Init()
+	library.Layers = layers()
+	report(library)
+	return driver, cmp.Or(err, versionErr)
+}
+
+func (s *session) init(request Request, emit func(Info)) (err error) {
+	s.target = request.Target
+	s.driver, err = start(request.Target, func(library Library) {
+		s.info.Library = library
+		emit(s.info)
+	})
+	if err != nil {
+		return err
+	}
+	if err := s.find(request); err != nil {
+		return err
+	}
+	if s.info.SMs, err = s.driver.Attribute(s.device, libcuda.SMCount); err != nil {
+		return err
+	}
+	for attribute, flag := range map[libcuda.Attribute]*bool{
+		libcuda.Integrated: &s.info.Integrated, libcuda.HasVMM: &s.info.VMM, libcuda.HasMulticast: &s.info.Multicast,
+		libcuda.HasGPUDirect: &s.info.GPUDirect, libcuda.HasDMABuf: &s.info.DMABuf,
+	} {
+		if *flag, err = s.has(attribute); err != nil {
+			return err
+		}
+	}
+	emit(s.info)
+	return nil
+}
+
+// has treats an attribute that is newer than the driver as absent.
+func (s *session) has(attribute libcuda.Attribute) (bool, error) {
+	value, err := s.driver.Attribute(s.device, attribute)
+	if fault := worker.AsFault(err); fault.Returned(libcuda.ErrInvalidValue) || fault.Returned(libcuda.ErrNotSupported) {
+		return false, nil
+	}
+	return value != 0, err
+}
+
+// NotListed is the call of the fault for a GPU that CUDA does not show.
+const NotListed = "cuDeviceGetCount"
+
+// find tries the likely ordinal first, so as not to touch another GPU that may be broken.
+func (s *session) find(request Request) error {
+	count, err := s.driver.DeviceCount()
+	if err != nil {
+		return err
+	}
+	var firstErr error
+	for i := range count {
+		ordinal := (request.Ordinal + i) % count
+		device, uuid, err := identify(s.driver, ordinal)
+		if err == nil && strings.HasSuffix(request.UUID, uuid) {
+			s.device, s.info.Ordinal = device, ordinal
+			return nil
+		}
+		firstErr = cmp.Or(firstErr, err)
+	}
+	return cmp.Or(firstErr, s.wrong(NotListed, "counts "+text.Count(count, "device")+", and none has this GPU's UUID"))
+}
+
+func identify(driver libcuda.Driver, ordinal int) (libcuda.Device, string, error) {
+	device, err := driver.Device(ordinal)
+	if err != nil {
+		return 0, "", err
+	}
+	uuid, err := driver.UUID(device)
+	return device, uuid, err
+}
+
+func (s *session) wrong(call, detail string) error {
+	return &worker.Fault{Kind: worker.WrongData, Call: call, Target: s.target, Detail: detail}
+}
+
+// Listing is CUDA's own list of the visible GPUs.
+type Listing struct {
+	Library
+	Devices []Device
+}
+
+// Device identifies a GPU.
+type Device struct{ UUID, Name, PCI string }
+
+func list(_ worker.None, emit func(Listing)) error {
+	var listing Listing
+	driver, err := start(health.Node, func(library Library) {
+		listing.Library = library
+		emit(listing)
+	})
+	if err != nil {
+		return err
+	}
+	count, err := driver.DeviceCount()
+	if err != nil {
+		return err
+	}
+	for ordinal := range count {
+		device, uuid, err := identify(driver, ordinal)
+		if err != nil {
+			return err
+		}
+		name, nameErr := driver.Name(device)
+		pci, pciErr := driver.PCIBusID(device)
+		if worker.AsFault(pciErr).Returned(libcuda.ErrNotSupported) {
+			pciErr = nil
+		}
+		if err := errors.Join(nameErr, pciErr); err != nil {
+			return err
+		}
+		listing.Devices = append(listing.Devices, Device{"GPU-" + uuid, text.Clean(name, 96), host.PCIAddress(pci)})
+	}
+	emit(listing)
+	return nil
+}

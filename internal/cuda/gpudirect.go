@@ -1,0 +1,77 @@
+package cuda
+
+import (
+	"cmp"
+
+	"golang.org/x/sys/unix"
+
+	"gpuhealthd/csrc/libcuda"
+	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/verbs"
+)
+
+// DirectRequest asks for the RDMA exchange on this GPU's memory.
+type DirectRequest struct {
+	Path    verbs.Path
+	Peermem bool // nvidia_peermem is loaded
+}
+
+// The ways in which an adapter gets at GPU memory.
+const (
+	ByDMABuf  = "dma-buf"
+	ByPeermem = "nvidia_peermem"
+)
+
+// gpuDirect prefers dma-buf, as NCCL does. It reports the way taken, which is "" if there is none.
+func (s *session) gpuDirect(request DirectRequest, emit func(string)) error {
+	dmabuf, err := false, error(nil)
+	if s.info.DMABuf {
+		if dmabuf, err = verbs.TakesDMABuf(request.Path.From); err != nil {
+			return err
+		}
+	}
+	switch {
+	case dmabuf:
+		emit(ByDMABuf)
+	case request.Peermem:
+		emit(ByPeermem)
+	default:
+		return verbs.Close(request.Path.From.Device)
+	}
+	_, err = verbs.Exchange(request.Path, func() (verbs.Buffer, error) { return s.newBuffer(dmabuf) })
+	return cmp.Or(err, verbs.Close(request.Path.From.Device))
+}
+
+// buffer is GPU memory for one end of an exchange.
+type buffer struct {
+	driver  libcuda.Driver
+	address libcuda.Address
+	dmabuf  bool
+}
+
+// bufferBytes is large enough for the driver to align it to any host page, as dma-buf needs.
+const bufferBytes = 2 << 20
+
+func (s *session) newBuffer(dmabuf bool) (verbs.Buffer, error) {
+	address, err := s.driver.Alloc(bufferBytes)
+	if err != nil {
+		return nil, err
+	}
+	return buffer{s.driver, address, dmabuf}, s.driver.SyncMemoryOps(address)
+}
+
+func (b buffer) Register(domain libibverbs.Domain) (libibverbs.Region, error) {
+	if !b.dmabuf {
+		return domain.Register(uint64(b.address), bufferBytes)
+	}
+	fd, err := b.driver.ExportDMABuf(b.address, bufferBytes)
+	if err != nil {
+		return libibverbs.Region{}, err
+	}
+	defer unix.Close(fd)
+	return domain.RegisterDMABuf(fd, uint64(b.address), bufferBytes)
+}
+
+func (b buffer) Store(data []byte) error { return b.driver.CopyToDevice(b.address, data) }
+func (b buffer) Load(data []byte) error  { return b.driver.CopyToHost(data, b.address) }
+func (b buffer) Free() error             { return b.driver.Free(b.address) }

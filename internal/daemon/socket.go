@@ -1,0 +1,118 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"gpuhealthd/internal/health"
+)
+
+// The status socket has no requests: it writes the JSON report to whoever connects, and hangs up.
+
+const (
+	socketTime     = 3 * time.Second
+	maxReportBytes = 64 << 20
+)
+
+func (d *Daemon) serveSocket(path string) (io.Closer, error) {
+	listener, err := listenUnix(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another path with --socket", err)
+	}
+	listener = netutil.LimitListener(listener, maxConnections)
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if errors.Is(err, net.ErrClosed) {
+				return
+			}
+			if err != nil { // out of descriptors, for now
+				time.Sleep(100 * time.Millisecond)
+				continue
+			}
+			go d.answer(client)
+		}
+	}()
+	return listener, nil
+}
+
+func (d *Daemon) answer(client net.Conn) {
+	defer client.Close()
+	if encoded, err := d.snapshot().json(); err == nil {
+		_ = client.SetDeadline(time.Now().Add(socketTime))
+		_, _ = client.Write(encoded) // a client that goes away is its own problem
+	}
+}
+
+// listenUnix replaces a socket that a killed daemon left, and nothing else.
+func listenUnix(path string) (net.Listener, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	if info, err := os.Lstat(path); err == nil {
+		if info.Mode().Type() != fs.ModeSocket {
+			return nil, fmt.Errorf("%s exists and is not a socket", path)
+		}
+		other, err := net.DialTimeout("unix", path, socketTime)
+		if err == nil {
+			other.Close()
+		}
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, fmt.Errorf("%s is in use, probably by another gpuhealthd", path)
+		}
+		if err := os.Remove(path); err != nil {
+			return nil, err
+		}
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o666); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+// Client asks a daemon for its report.
+type Client struct {
+	Socket string
+
+	raw    string
+	report *health.Report
+}
+
+// Fetch returns the same report again for as long as the daemon's has not changed.
+func (c *Client) Fetch(ctx context.Context) (*health.Report, error) {
+	daemon, err := (&net.Dialer{Timeout: socketTime}).DialContext(ctx, "unix", c.Socket)
+	if err != nil {
+		return nil, err
+	}
+	defer daemon.Close()
+	_ = daemon.SetDeadline(time.Now().Add(socketTime))
+	raw, err := io.ReadAll(io.LimitReader(daemon, maxReportBytes))
+	if err != nil {
+		return nil, err
+	}
+	if c.report != nil && string(raw) == c.raw {
+		return c.report, nil
+	}
+	report := &health.Report{}
+	if err := json.Unmarshal(raw, report); err != nil || report.Schema != health.Schema {
+		return nil, fmt.Errorf("%s gave no report of schema %d", c.Socket, health.Schema)
+	}
+	c.raw, c.report = string(raw), report
+	return report, nil
+}

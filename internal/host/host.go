@@ -1,0 +1,136 @@
+// Package host reads what Linux says of this node in sysfs and procfs. A file that
+// is missing or unreadable gives a zero value: callers treat that as "not known".
+package host
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpuhealthd/internal/text"
+)
+
+// Host says where the two file systems are mounted.
+type Host struct{ Sysfs, Procfs string }
+
+// Sys returns a path in sysfs.
+func (h Host) Sys(parts ...string) string { return filepath.Join(h.Sysfs, filepath.Join(parts...)) }
+
+// Proc returns a path in procfs.
+func (h Host) Proc(parts ...string) string { return filepath.Join(h.Procfs, filepath.Join(parts...)) }
+
+// Root returns a path in this process's root file system, as procfs shows it.
+func (h Host) Root(path string) string {
+	if root := h.Proc("self/root"); Exists(root) {
+		return filepath.Join(root, path)
+	}
+	return path
+}
+
+// ReadBytes reads at most limit bytes. It avoids os.File, whose set-up costs more than reading such a file.
+func ReadBytes(path string, limit int) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	data := make([]byte, 0, min(limit, 256))
+	for len(data) < limit {
+		data = slices.Grow(data, 1)
+		n, err := unix.Read(fd, data[len(data):min(cap(data), limit)])
+		if err == unix.EINTR {
+			continue
+		}
+		if n <= 0 {
+			return data, err
+		}
+		data = data[:len(data)+n]
+	}
+	return data, nil
+}
+
+// Read returns a small file's text without the space around it.
+func Read(path string) string {
+	data, _ := ReadBytes(path, 64<<10)
+	return strings.TrimSpace(string(data))
+}
+
+// ReadInt returns the number in a file, decimal or with 0x.
+func ReadInt(path string) (int64, bool) {
+	n, err := strconv.ParseInt(Read(path), 0, 64)
+	return n, err == nil
+}
+
+// Exists follows links.
+func Exists(path string) bool { return unix.Access(path, unix.F_OK) == nil }
+
+// List returns the names in a folder, as people count.
+func List(path string) []string {
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	if err != nil && err != io.EOF {
+		return nil
+	}
+	slices.SortFunc(names, text.Compare)
+	return names
+}
+
+// LinkName returns the last part of a link's destination.
+func LinkName(path string) string {
+	destination, err := os.Readlink(path)
+	if err != nil {
+		return ""
+	}
+	return filepath.Base(destination)
+}
+
+// field returns the words after "name:" in a file such as meminfo or status.
+func field(content, name string) []string {
+	for line := range strings.Lines(content) {
+		if rest, ok := strings.CutPrefix(line, name+":"); ok {
+			return strings.Fields(rest)
+		}
+	}
+	return nil
+}
+
+func firstNumber(words []string, base int) (uint64, bool) {
+	if len(words) == 0 {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(words[0], base, 64)
+	return n, err == nil
+}
+
+// Uptime is the clock of all that is remembered: setting the date does not move it.
+func (h Host) Uptime() time.Duration {
+	first, _, _ := strings.Cut(Read(h.Proc("uptime")), " ")
+	if uptime, err := time.ParseDuration(first + "s"); err == nil {
+		return uptime
+	}
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only for an unknown clock
+	return time.Duration(now.Nano())
+}
+
+// BootID changes at each boot.
+func (h Host) BootID() string { return Read(h.Proc("sys/kernel/random/boot_id")) }
+
+// Memory returns the host's available and total memory.
+func (h Host) Memory() (available, total uint64, ok bool) {
+	meminfo := Read(h.Proc("meminfo"))
+	available, haveAvailable := firstNumber(field(meminfo, "MemAvailable"), 10)
+	total, haveTotal := firstNumber(field(meminfo, "MemTotal"), 10)
+	return available << 10, total << 10, haveAvailable && haveTotal
+}

@@ -1,0 +1,167 @@
+package nvml
+
+import (
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"golang.org/x/sys/unix"
+
+	"gpuhealthd/internal/host"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/worker"
+)
+
+// Request asks about one GPU.
+type Request struct {
+	Index  int
+	Health bool
+}
+
+// Target names a GPU by NVML's index.
+func Target(index int) string { return "gpu" + strconv.Itoa(index) }
+
+// GPU is one physical or virtual GPU.
+type GPU struct {
+	UUID, Name, PCI string
+	Capability      int // 90 for sm_90; 0 if not known
+	Exclusive       bool
+	Prohibited      bool
+	VGPU            bool
+	MIG             bool
+	Usage           Usage
+	Instances       []Instance
+	Unanswered      []*worker.Fault
+	Complete        bool    // all of the above has been read
+	Health          *Health // nil until it has been read
+}
+
+// Instance is a MIG device.
+type Instance struct {
+	UUID, Name string
+	Usage      Usage
+}
+
+// Usage says how a GPU's memory is taken.
+type Usage struct {
+	Memory         *Memory // nil if NVML does not tell
+	SharesHost     bool    // it has no memory of its own
+	Processes      []Process
+	ProcessesKnown bool
+}
+
+// Memory is in bytes. Total leaves out what the driver reserves, as CUDA's does, unless Coarse.
+type Memory struct {
+	Total, Free uint64
+	Coarse      bool // from an older driver, which counts its reserve as used
+}
+
+// Process holds memory on a GPU.
+type Process struct {
+	PID      int
+	Bytes    *uint64 // nil if the driver does not tell
+	Graphics bool    // and runs no compute work
+}
+
+func readGPUs(requests []Request, emit func(worker.Answer[GPU])) error {
+	if fault := initialize(); fault != nil {
+		return fault
+	}
+	for i, request := range requests {
+		r := &reader{target: Target(request.Index)}
+		device := need(r, "nvmlDeviceGetHandleByIndex_v2", func() (nvml.Device, nvml.Return) { return nvml.DeviceGetHandleByIndex(request.Index) })
+		var gpu GPU
+		// Each part is sent when it is read, so that a crash in the next does not lose it.
+		for _, part := range []func(*reader, nvml.Device, *GPU){readIdentity, readState} {
+			if r.fatal == nil {
+				part(r, device, &gpu)
+				emit(worker.Answer[GPU]{Index: i, Value: gpu})
+			}
+		}
+		if request.Health && r.fatal == nil {
+			r = &reader{target: r.target}
+			gpu.Health = readHealth(r, device)
+		}
+		emit(worker.Answer[GPU]{Index: i, Value: gpu, Final: true, Fault: r.fatal})
+	}
+	return nil
+}
+
+func readIdentity(r *reader, device nvml.Device, gpu *GPU) {
+	gpu.UUID = text.Clean(need(r, "nvmlDeviceGetUUID", device.GetUUID), 96)
+	name, _ := want(r, "nvmlDeviceGetName", device.GetName)
+	gpu.Name = text.Clean(name, 96)
+	if info, ok := want(r, "nvmlDeviceGetPciInfo_v3", device.GetPciInfo); ok {
+		id := make([]byte, len(info.BusId))
+		for i, c := range info.BusId {
+			id[i] = byte(c)
+		}
+		gpu.PCI = host.PCIAddress(unix.ByteSliceToString(id))
+	}
+}
+
+func readState(r *reader, device nvml.Device, gpu *GPU) {
+	gpu.Capability, _ = want(r, "nvmlDeviceGetCudaComputeCapability", func() (int, nvml.Return) {
+		major, minor, code := device.GetCudaComputeCapability()
+		return 10*major + minor, code
+	})
+	mode, _ := want(r, "nvmlDeviceGetComputeMode", device.GetComputeMode)
+	gpu.Prohibited = mode == nvml.COMPUTEMODE_PROHIBITED
+	gpu.Exclusive = mode != nvml.COMPUTEMODE_DEFAULT && !gpu.Prohibited
+	virtualization, _ := want(r, "nvmlDeviceGetVirtualizationMode", device.GetVirtualizationMode)
+	gpu.VGPU = virtualization == nvml.GPU_VIRTUALIZATION_MODE_VGPU
+	gpu.MIG, _ = want(r, "nvmlDeviceGetMigMode", func() (bool, nvml.Return) {
+		current, _, code := device.GetMigMode()
+		return current == nvml.DEVICE_MIG_ENABLE, code
+	})
+	if gpu.MIG {
+		gpu.Instances = readInstances(r, device)
+	} else {
+		gpu.Usage = readUsage(r, device)
+	}
+	gpu.Unanswered, gpu.Complete = r.unanswered, r.fatal == nil
+}
+
+func readInstances(r *reader, parent nvml.Device) []Instance {
+	var instances []Instance
+	for slot := range min(need(r, "nvmlDeviceGetMaxMigDeviceCount", parent.GetMaxMigDeviceCount), maxGPUs) {
+		device, ok := want(r, "nvmlDeviceGetMigDeviceHandleByIndex", func() (nvml.Device, nvml.Return) { return parent.GetMigDeviceHandleByIndex(slot) })
+		if !ok {
+			continue
+		}
+		uuid := need(r, "nvmlDeviceGetUUID", device.GetUUID)
+		name, _ := want(r, "nvmlDeviceGetName", device.GetName)
+		instances = append(instances, Instance{UUID: text.Clean(uuid, 96), Name: text.Clean(name, 96), Usage: readUsage(r, device)})
+	}
+	return instances
+}
+
+func readUsage(r *reader, device nvml.Device) Usage {
+	var usage Usage
+	if m, ok := want(r, "nvmlDeviceGetMemoryInfo_v2", device.GetMemoryInfo_v2); ok {
+		usage.Memory = &Memory{Total: m.Total - min(m.Reserved, m.Total), Free: m.Free}
+	} else if m, ok := want(r, "nvmlDeviceGetMemoryInfo", device.GetMemoryInfo); ok {
+		usage.Memory = &Memory{Total: m.Total, Free: m.Free, Coarse: true}
+	} else {
+		usage.SharesHost = r.last.Returned(ErrNotSupported)
+	}
+
+	compute, known := want(r, "nvmlDeviceGetComputeRunningProcesses_v3", device.GetComputeRunningProcesses)
+	clients, _ := want(r, "nvmlDeviceGetMPSComputeRunningProcesses_v3", device.GetMPSComputeRunningProcesses)
+	graphics, _ := want(r, "nvmlDeviceGetGraphicsRunningProcesses_v3", device.GetGraphicsRunningProcesses)
+	usage.ProcessesKnown = known
+	seen := map[uint32]bool{}
+	for i, info := range slices.Concat(compute, clients, graphics) {
+		if seen[info.Pid] && info.Pid != 0 {
+			continue
+		}
+		seen[info.Pid] = true
+		process := Process{PID: int(info.Pid), Graphics: i >= len(compute)+len(clients)}
+		if info.UsedGpuMemory != math.MaxUint64 { // NVML_VALUE_NOT_AVAILABLE
+			process.Bytes = &info.UsedGpuMemory
+		}
+		usage.Processes = append(usage.Processes, process)
+	}
+	return usage
+}

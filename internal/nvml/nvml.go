@@ -1,0 +1,170 @@
+// Package nvml reads the NVIDIA driver's view of the GPUs, in a worker. It judges nothing.
+package nvml
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"gpuhealthd/csrc/dl"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/worker"
+)
+
+// The jobs of an NVML worker.
+var (
+	ReadSystem = worker.NewStream("nvml.system", readSystem)
+	ReadGPUs   = worker.NewStream("nvml.gpus", readGPUs)
+	Shutdown   = worker.NewMethod("nvml.shutdown", shutdown)
+
+	Methods = []worker.Handler{ReadSystem, ReadGPUs, Shutdown}
+)
+
+// The errors that callers tell apart.
+const (
+	ErrNotSupported    = int(nvml.ERROR_NOT_SUPPORTED)
+	ErrNoPermission    = int(nvml.ERROR_NO_PERMISSION)
+	ErrDriverNotLoaded = int(nvml.ERROR_DRIVER_NOT_LOADED)
+	ErrGPULost         = int(nvml.ERROR_GPU_IS_LOST)
+	ErrResetRequired   = int(nvml.ERROR_RESET_REQUIRED)
+	ErrOperatingSystem = int(nvml.ERROR_OPERATING_SYSTEM)
+	ErrVersionMismatch = int(nvml.ERROR_LIB_RM_VERSION_MISMATCH)
+	ErrUnknown         = int(nvml.ERROR_UNKNOWN)
+)
+
+// go-nvml would ask the library for these names, which is one more call that can crash.
+var errorNames = map[nvml.Return]string{
+	nvml.ERROR_UNINITIALIZED: "UNINITIALIZED", nvml.ERROR_INVALID_ARGUMENT: "INVALID_ARGUMENT",
+	nvml.ERROR_NOT_SUPPORTED: "NOT_SUPPORTED", nvml.ERROR_NO_PERMISSION: "NO_PERMISSION", nvml.ERROR_NOT_FOUND: "NOT_FOUND",
+	nvml.ERROR_INSUFFICIENT_POWER: "INSUFFICIENT_POWER", nvml.ERROR_DRIVER_NOT_LOADED: "DRIVER_NOT_LOADED",
+	nvml.ERROR_TIMEOUT: "TIMEOUT", nvml.ERROR_IRQ_ISSUE: "IRQ_ISSUE", nvml.ERROR_LIBRARY_NOT_FOUND: "LIBRARY_NOT_FOUND",
+	nvml.ERROR_CORRUPTED_INFOROM: "CORRUPTED_INFOROM", nvml.ERROR_GPU_IS_LOST: "GPU_IS_LOST",
+	nvml.ERROR_RESET_REQUIRED: "RESET_REQUIRED", nvml.ERROR_OPERATING_SYSTEM: "OPERATING_SYSTEM",
+	nvml.ERROR_LIB_RM_VERSION_MISMATCH: "LIB_RM_VERSION_MISMATCH", nvml.ERROR_MEMORY: "MEMORY", nvml.ERROR_UNKNOWN: "UNKNOWN",
+}
+
+var library = sync.OnceValues(func() (*dl.Library, error) { return dl.Open("libnvidia-ml.so.1", health.Node) })
+
+// olderNames holds what go-nvml falls back on where a driver lacks the newest version of a call.
+var olderNames = map[string][]string{
+	"nvmlDeviceGetPciInfo_v3":                    {"nvmlDeviceGetPciInfo_v2"},
+	"nvmlDeviceGetComputeRunningProcesses_v3":    {"nvmlDeviceGetComputeRunningProcesses_v2", "nvmlDeviceGetComputeRunningProcesses"},
+	"nvmlDeviceGetGraphicsRunningProcesses_v3":   {"nvmlDeviceGetGraphicsRunningProcesses_v2", "nvmlDeviceGetGraphicsRunningProcesses"},
+	"nvmlDeviceGetMPSComputeRunningProcesses_v3": {"nvmlDeviceGetMPSComputeRunningProcesses_v2", "nvmlDeviceGetMPSComputeRunningProcesses"},
+}
+
+// call guards every use of go-nvml, which ends the process if the driver lacks a symbol.
+func call(symbol, target string, invoke func() nvml.Return) *worker.Fault {
+	lib, err := library()
+	if err != nil {
+		return worker.AsFault(err)
+	}
+	names := append([]string{symbol}, olderNames[symbol]...)
+	i := slices.IndexFunc(names, func(name string) bool { return lib.Symbol(name, "") != nil })
+	if i < 0 {
+		return &worker.Fault{Kind: worker.Unsupported, Call: symbol, Target: target}
+	}
+	slow := symbol == "nvmlInit_v2"
+	return faultOf(names[i], target, worker.Do(worker.Call{Name: names[i], Target: target, Slow: slow}, invoke))
+}
+
+func faultOf(symbol, target string, code nvml.Return) *worker.Fault {
+	switch code {
+	case nvml.SUCCESS:
+		return nil
+	case nvml.ERROR_FUNCTION_NOT_FOUND, nvml.ERROR_ARGUMENT_VERSION_MISMATCH:
+		return &worker.Fault{Kind: worker.Unsupported, Call: symbol, Target: target}
+	}
+	name := "an error"
+	if known, ok := errorNames[code]; ok {
+		name = "NVML_ERROR_" + known
+	}
+	return &worker.Fault{Kind: worker.Error, Call: symbol, Target: target, Code: int(code), Name: name}
+}
+
+var initialize = sync.OnceValue(func() *worker.Fault { return call("nvmlInit_v2", health.Node, nvml.Init) })
+
+func shutdown(worker.None) (worker.None, error) {
+	if fault := call("nvmlShutdown", health.Node, nvml.Shutdown); fault != nil {
+		return worker.None{}, fault
+	}
+	return worker.None{}, nil
+}
+
+// reader makes calls about one target, and keeps the errors that mean something.
+type reader struct {
+	target     string
+	fatal      *worker.Fault   // nothing more is asked after it
+	unanswered []*worker.Fault // errors of readings that one can do without
+	last       *worker.Fault
+}
+
+// need reads something without which the target is of no use.
+func need[T any](r *reader, symbol string, get func() (T, nvml.Return)) (value T) {
+	if r.fatal == nil {
+		r.fatal = call(symbol, r.target, func() (code nvml.Return) {
+			value, code = get()
+			return code
+		})
+	}
+	return value
+}
+
+// want reads something that a driver, a card or a user's rights may not offer.
+func want[T any](r *reader, symbol string, get func() (T, nvml.Return)) (value T, ok bool) {
+	if r.last = r.fatal; r.fatal != nil {
+		return value, false
+	}
+	r.last = call(symbol, r.target, func() (code nvml.Return) {
+		value, code = get()
+		return code
+	})
+	switch f := r.last; {
+	case f == nil:
+		return value, true
+	case f.Code == ErrGPULost:
+		r.fatal = f
+	case f.Kind == worker.Error && !slices.Contains(notOffered, nvml.Return(f.Code)):
+		r.unanswered = append(r.unanswered, f)
+	}
+	var zero T
+	return zero, false
+}
+
+// notOffered is how NVML says no: to a feature, to a user, to a link or instance past the last.
+var notOffered = []nvml.Return{nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_NO_PERMISSION, nvml.ERROR_INVALID_ARGUMENT, nvml.ERROR_NOT_FOUND}
+
+// System is what NVML says of the node.
+type System struct {
+	Library       string
+	DriverVersion string
+	CUDAVersion   int
+	Count         int
+	Unanswered    []*worker.Fault
+}
+
+// maxGPUs is far above any node, and bounds the work if a broken library gives a wild count.
+const maxGPUs = 1024
+
+func readSystem(_ worker.None, emit func(System)) error {
+	lib, err := library()
+	if err != nil {
+		return err
+	}
+	system := System{Library: lib.Path()}
+	emit(system)
+	r := &reader{target: health.Node, fatal: initialize()}
+	system.Count = min(need(r, "nvmlDeviceGetCount_v2", nvml.DeviceGetCount), maxGPUs)
+	version, _ := want(r, "nvmlSystemGetDriverVersion", nvml.SystemGetDriverVersion)
+	system.DriverVersion = cmp.Or(text.Clean(version, 32), "unknown")
+	system.CUDAVersion, _ = want(r, "nvmlSystemGetCudaDriverVersion", nvml.SystemGetCudaDriverVersion)
+	if r.fatal != nil {
+		return r.fatal
+	}
+	system.Unanswered = r.unanswered
+	emit(system)
+	return nil
+}

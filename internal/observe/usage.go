@@ -1,0 +1,126 @@
+package observe
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"gpuhealthd/internal/history"
+	"gpuhealthd/internal/host"
+	"gpuhealthd/internal/nvml"
+	"gpuhealthd/internal/plan"
+	"gpuhealthd/internal/worker"
+)
+
+const (
+	// idleBytes is what an idle GPU may show as used. Older drivers add their reserve to it.
+	idleBytes       = 512 << 20
+	coarseIdleBytes = 1536 << 20
+	// coolDown keeps the daemon off a GPU whose server may be restarting.
+	coolDown = 2 * time.Minute
+)
+
+// Usage is NVML's reading, with the processes looked up.
+type Usage struct {
+	nvml.Usage
+	Holders    []Holder     // the largest first; none of them is a worker of ours
+	Ownerless  uint64       // bytes in use, beyond the idle amount, that no process accounts for
+	HostMemory *nvml.Memory // for a GPU that shares the host's
+	Past       history.GPU
+}
+
+// Holder is a process with memory on a GPU.
+type Holder struct {
+	nvml.Process
+	Name, User string
+}
+
+// Working reports whether a compute process is on the GPU.
+func (u *Usage) Working() bool {
+	return slices.ContainsFunc(u.Holders, func(h Holder) bool { return !h.Graphics })
+}
+
+// Required is vLLM's rule, or --min-free if that asks for more.
+func Required(p *plan.Plan, total uint64) uint64 {
+	return max(uint64(math.Ceil(float64(total)*p.Fraction)), uint64(p.Config.MinFree))
+}
+
+func (o *Observer) readUsage(r *Round, d *Device, processes *host.Processes) {
+	if available, total, ok := r.Plan.Host.Memory(); ok {
+		d.HostMemory = &nvml.Memory{Total: total, Free: available}
+	}
+	if d.UUID == "" {
+		return
+	}
+	past := o.History.GPU(d.UUID)
+	var listed uint64
+	var pids []int
+	ours := false
+	for _, p := range d.Processes {
+		if p.Bytes != nil {
+			listed += *p.Bytes
+		}
+		found := processes.Lookup(p.PID)
+		if strings.HasPrefix(found.Name, worker.ProcessPrefix) {
+			ours = true
+			continue
+		}
+		d.Holders = append(d.Holders, Holder{p, found.Name, found.User})
+		if !p.Graphics {
+			pids = append(pids, p.PID)
+			if !slices.Contains(past.PIDs, p.PID) {
+				past.WorkloadAt = max(past.WorkloadAt, past.ReadAt, found.Started)
+			}
+		}
+	}
+	slices.SortStableFunc(d.Holders, func(a, b Holder) int { return cmp.Compare(sizeOf(b), sizeOf(a)) })
+	if m := d.Memory; m != nil {
+		idle := uint64(idleBytes)
+		if m.Coarse {
+			idle = coarseIdleBytes
+		}
+		if used := m.Total - min(m.Free, m.Total); used > listed+idle {
+			d.Ownerless = used - listed
+		}
+	}
+
+	if d.ProcessesKnown {
+		past.ReadAt, past.PIDs = r.Now, pids
+	}
+	inUse := d.Working() || d.Ownerless > 0
+	// The use may have lasted until just now.
+	if inUse || past.InUse {
+		past.UsedAt = r.Now
+	}
+	past.InUse = inUse
+	if past.Ownerless++; d.Ownerless == 0 || len(d.Holders) > 0 || ours || !d.ProcessesKnown {
+		past.Ownerless = 0
+	}
+	d.Past = *past
+}
+
+func sizeOf(h Holder) uint64 {
+	if h.Bytes == nil {
+		return 0
+	}
+	return *h.Bytes
+}
+
+// whyLeaveAlone is the daemon's rule for keeping off a GPU; it returns "" for one that is idle.
+func whyLeaveAlone(d *Device, now time.Duration) string {
+	switch {
+	case d.Working():
+		return "a workload is running on it"
+	case d.Ownerless > 0:
+		return "its memory is in use"
+	case !d.ProcessesKnown:
+		return "its process list cannot be read"
+	case d.GPU.Exclusive:
+		return "it is in exclusive mode"
+	case d.Past.UsedAt != 0 && now-d.Past.UsedAt < coolDown:
+		return "it was in use less than two minutes ago"
+	}
+	return ""
+}

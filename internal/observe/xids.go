@@ -1,0 +1,53 @@
+package observe
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/host"
+	"gpuhealthd/internal/nvml"
+	"gpuhealthd/internal/xid"
+)
+
+func (o *Observer) readXids(ctx context.Context, r *Round) {
+	if r.Runs(health.Xid) {
+		r.LogError = o.kernelLog.Read(ctx, r.Plan.Config.Kmsg, &o.History.Xids, r.Plan.Xids)
+		r.Xids = o.History.Xids.Entries
+	}
+}
+
+func countXids(entries []*xid.Entry) map[xid.Kind]int {
+	counts := map[xid.Kind]int{}
+	for _, entry := range entries {
+		counts[entry.Kind] = entry.Count
+	}
+	return counts
+}
+
+// clearXids marks the events after which a GPU has been seen to work. earlier holds the
+// counts from before this round's contexts, since only those events came before them.
+func (o *Observer) clearXids(r *Round, earlier map[xid.Kind]int) {
+	for _, entry := range r.Xids {
+		workedSince := func(d *Device) bool {
+			h := d.GPU.Health
+			if d.GPU.Fault != nil || h != nil && h.Recovery != nil && *h.Recovery != nvml.NoRecovery {
+				return false
+			}
+			return d.Past.WorkloadAt > entry.Last || earlier[entry.Kind] == entry.Count && d.CUDA != nil && d.CUDA.Fault == nil
+		}
+		if entry.Switch { // it concerns every GPU
+			entry.Cleared = entry.Cleared || len(r.Devices) > 0 && !slices.ContainsFunc(r.Devices, func(d *Device) bool { return !workedSince(d) })
+			continue
+		}
+		entry.Cleared = entry.Cleared || slices.ContainsFunc(r.Devices, func(d *Device) bool {
+			return host.PCISlot(d.GPU.PCI) == entry.Slot && workedSince(d)
+		})
+	}
+}
+
+// LogCutShort reports whether the log could be read, given more time.
+func (r *Round) LogCutShort() bool {
+	return errors.Is(r.LogError, context.DeadlineExceeded) || errors.Is(r.LogError, context.Canceled)
+}

@@ -1,0 +1,174 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gpuhealthd/internal/text"
+)
+
+// VisibleDevices is the variable that CUDA obeys and NVML does not.
+const VisibleDevices = "CUDA_VISIBLE_DEVICES"
+
+// Candidate is a GPU or a MIG instance.
+type Candidate struct {
+	Index      int // NVML's, of the physical GPU
+	UUID       string
+	ParentUUID string // the same as UUID, but for a MIG instance
+}
+
+// Selection says which candidates to probe, by their place in the list.
+type Selection struct {
+	Visible  []int    // what the launch could use, in CUDA's order
+	Chosen   []int    // what its ranks take
+	NotFound []string // entries of --gpus or --device-ids
+	BadEntry string   // the entry of CUDA_VISIBLE_DEVICES at which CUDA stops reading, quoted
+	Explicit bool     // the choice is not that of CUDA_VISIBLE_DEVICES
+}
+
+// NeedsCUDAOrder reports whether, with mixed models, only CUDA can say which GPUs are meant:
+// it counts the fastest first.
+func (p *Plan) NeedsCUDAOrder() bool {
+	if len(p.Config.GPUs) > 0 || p.Getenv("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" {
+		return false
+	}
+	if visible, set := p.LookupEnv(VisibleDevices); set {
+		return strings.ContainsAny(visible[:min(len(visible), 1)], "0123456789")
+	}
+	return p.ranks() > 0
+}
+
+func (p *Plan) ranks() int {
+	if !p.ForVLLM() {
+		return 0
+	}
+	return p.Launch.GPUs
+}
+
+// SelectGPUs chooses among all candidates, which are in NVML's order. If CUDA has
+// been asked for its own list, cudaOrder holds those UUIDs.
+func (p *Plan) SelectGPUs(all []Candidate, cudaOrder []string) Selection {
+	var s Selection
+	if len(p.Config.GPUs) > 0 {
+		s.Chosen, s.NotFound = pick(all, p.Config.GPUs)
+		s.Visible, s.Explicit = s.Chosen, true
+		return s
+	}
+	visible, restricted := p.LookupEnv(VisibleDevices)
+	switch {
+	case cudaOrder != nil:
+		s.Visible, _ = pick(all, cudaOrder)
+	case restricted:
+		s.Visible, s.BadEntry = readVisible(all, visible)
+	default:
+		for i := range all {
+			s.Visible = append(s.Visible, i)
+		}
+	}
+	s.Chosen = s.Visible
+	if p.ForVLLM() && len(p.Launch.DeviceIDs) > 0 {
+		s.Chosen, s.NotFound, s.Explicit = nil, nil, true
+		for _, id := range p.Launch.DeviceIDs {
+			found := match(all, id)
+			if n, err := strconv.Atoi(id); err == nil && restricted {
+				found = s.Visible[min(max(n, 0), len(s.Visible)):min(max(n+1, 0), len(s.Visible))]
+			}
+			if len(found) == 0 {
+				s.NotFound = append(s.NotFound, text.Clean(id, 48))
+			} else if !slices.Contains(s.Chosen, found[0]) {
+				s.Chosen = append(s.Chosen, found[0])
+			}
+		}
+	}
+	if ranks := p.ranks(); ranks > 0 {
+		s.Chosen = s.Chosen[:min(ranks, len(s.Chosen))]
+	}
+	return s
+}
+
+func pick(all []Candidate, entries []string) (chosen []int, notFound []string) {
+	for _, entry := range entries {
+		found := match(all, entry)
+		if len(found) == 0 {
+			notFound = append(notFound, entry)
+		}
+		for _, i := range found {
+			if !slices.Contains(chosen, i) {
+				chosen = append(chosen, i)
+			}
+		}
+	}
+	return chosen, notFound
+}
+
+// readVisible follows CUDA: a bad entry ends the list, and a repeated one spoils all of it.
+func readVisible(all []Candidate, value string) (visible []int, badEntry string) {
+	if value == "" {
+		return nil, ""
+	}
+	for entry := range strings.SplitSeq(strings.TrimSuffix(value, ","), ",") {
+		found := match(all, strings.TrimSpace(entry))
+		if len(found) == 0 {
+			return visible, text.Quote(entry)
+		}
+		if slices.Contains(visible, found[0]) {
+			return nil, text.Quote(entry) + " (a repeat)"
+		}
+		visible = append(visible, found...)
+	}
+	return visible, ""
+}
+
+// match finds an index, or the beginning of exactly one UUID. A GPU in MIG mode stands for its instances.
+func match(all []Candidate, entry string) []int {
+	index, err := strconv.Atoi(entry)
+	isUUID := len(entry) > 4 && (strings.HasPrefix(entry, "GPU-") || strings.HasPrefix(entry, "MIG-"))
+	var found []int
+	var first string
+	for i, c := range all {
+		uuid := c.ParentUUID
+		if strings.HasPrefix(entry, "MIG-") {
+			uuid = c.UUID
+		}
+		if err == nil && c.Index == index || isUUID && strings.HasPrefix(strings.ToLower(uuid), strings.ToLower(entry)) {
+			if len(found) > 0 && uuid != first {
+				return nil
+			}
+			found, first = append(found, i), uuid
+		}
+	}
+	return found
+}
+
+// RanksTalk reports whether faults that break only NCCL break this launch.
+func (p *Plan) RanksTalk(chosen int) bool {
+	if p.ForVLLM() && len(p.Config.GPUs) == 0 && p.ranks() > 0 {
+		return p.Launch.RanksTalk
+	}
+	return chosen > 1
+}
+
+// Describe puts the plan in one line. It repeats no argument of the launch.
+func (p *Plan) Describe(targets []string) string {
+	if p.Launch == nil {
+		return ""
+	}
+	name := text.Clean(p.Launch.Program, 64)
+	if !p.Launch.VLLM {
+		name += " is not a vLLM server, so the defaults apply"
+	}
+	gpus := "no GPU probed"
+	if len(targets) > 0 {
+		gpus = text.List(targets, 8)
+	}
+	if p.ForVLLM() && p.ranks() == 0 && len(p.Config.GPUs) == 0 {
+		gpus += " (all visible: the flags do not tell which)"
+	}
+	talk := "no NCCL between ranks"
+	if p.RanksTalk(len(targets)) {
+		talk = "ranks talk to each other"
+	}
+	return fmt.Sprintf("%s: %s; memory fraction %g; %s; %s", name, gpus, p.Fraction, talk, p.describeRDMA())
+}

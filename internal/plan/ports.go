@@ -1,0 +1,135 @@
+package plan
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"gpuhealthd/internal/config"
+	"gpuhealthd/internal/launch"
+)
+
+// portFilter is one stack's choice of ports.
+type portFilter struct {
+	entries  config.PortList
+	exclude  bool
+	byPrefix bool
+}
+
+func (f portFilter) admits(device string, number int) bool {
+	return f.exclude != slices.ContainsFunc(f.entries, func(entry config.Port) bool {
+		if f.byPrefix && strings.HasPrefix(device, entry.Device) {
+			entry.Device = device
+		}
+		return entry.Covers(device, number)
+	})
+}
+
+// choosePorts takes --rdma-ports, or else the ports that any of the stacks would use.
+func (p *Plan) choosePorts() {
+	var sources []string
+	add := func(source string, f portFilter) {
+		p.ports, sources = append(p.ports, f), append(sources, source)
+		if !f.exclude && !f.byPrefix {
+			p.NamedPorts = append(p.NamedPorts, f.entries...)
+		}
+	}
+	defer func() { p.PortsSource = strings.Join(sources, " or ") }()
+	if len(p.Config.RDMAPorts) > 0 {
+		add("--rdma-ports", portFilter{entries: p.Config.RDMAPorts})
+		return
+	}
+	if value := strings.TrimSpace(p.Getenv("NCCL_IB_HCA")); value != "" {
+		value, exclude := strings.CutPrefix(value, "^")
+		value, exact := strings.CutPrefix(value, "=")
+		if entries := readPorts(value, false); len(entries) > 0 {
+			add("NCCL_IB_HCA", portFilter{entries, exclude, !exact})
+		}
+	}
+	// An entry without a port is a network device, which UCX uses for TCP.
+	if value := strings.TrimSpace(p.Getenv("UCX_NET_DEVICES")); value != "" && value != "all" {
+		value, exclude := strings.CutPrefix(value, "^")
+		if entries := readPorts(value, true); len(entries) > 0 {
+			add("UCX_NET_DEVICES", portFilter{entries: entries, exclude: exclude})
+		}
+	}
+	if entries := readPorts(p.Getenv("MC_TE_FILTERS"), false); len(entries) > 0 {
+		add("MC_TE_FILTERS", portFilter{entries: entries})
+	}
+	if p.Launch != nil {
+		if entries := readPorts(strings.Join(p.Launch.RDMADevices, ","), false); len(entries) > 0 {
+			add("the KV connector's configuration", portFilter{entries: entries})
+		}
+	}
+}
+
+// readPorts passes over what the stacks pass over, and over NCCL's fields after the port.
+func readPorts(list string, needPort bool) config.PortList {
+	var ports config.PortList
+	for entry := range strings.SplitSeq(list, ",") {
+		fields := strings.Split(strings.TrimSpace(entry), ":")
+		port, err := config.ParsePort(strings.TrimSuffix(strings.Join(fields[:min(len(fields), 2)], ":"), ":"))
+		if err == nil && (port.Number != 0 || !needPort) {
+			ports = append(ports, port)
+		}
+	}
+	return ports
+}
+
+// WantsPort reports whether a port is to be probed.
+func (p *Plan) WantsPort(device string, number int) bool {
+	return !p.Config.RDMAIgnore.Covers(device, number) &&
+		(len(p.ports) == 0 || slices.ContainsFunc(p.ports, func(f portFilter) bool { return f.admits(device, number) }))
+}
+
+// NamesPort reports whether a port must work. A prefix that spells a device out in full names it too.
+func (p *Plan) NamesPort(device string, number int) bool {
+	return slices.ContainsFunc(p.ports, func(f portFilter) bool { return !f.exclude && f.entries.Covers(device, number) })
+}
+
+// Group returns the number of a port's entry in --rdma-groups, or -1.
+func (p *Plan) Group(device string, number int) int {
+	return slices.IndexFunc(p.Config.RDMAGroups, func(group config.PortList) bool { return group.Covers(device, number) })
+}
+
+// Pin is a variable that fixes the GID index.
+type Pin struct {
+	Variable string
+	Index    int
+	RoCEOnly bool
+}
+
+// readPins puts first the pin that the launch's own transport obeys.
+func (p *Plan) readPins() []Pin {
+	variables := []string{"NCCL_IB_GID_INDEX", "MC_GID_INDEX", "UCX_IB_GID_INDEX"}
+	switch {
+	case p.Launch == nil:
+	case strings.HasPrefix(p.Launch.Transport, "Mooncake"):
+		variables = []string{variables[1], variables[0], variables[2]}
+	case strings.HasPrefix(p.Launch.Transport, "NIXL"):
+		variables = []string{variables[2], variables[0], variables[1]}
+	}
+	var pins []Pin
+	for _, variable := range variables {
+		if index, err := strconv.Atoi(strings.TrimSpace(p.Getenv(variable))); err == nil && index >= 0 {
+			pins = append(pins, Pin{variable, index, variable == "NCCL_IB_GID_INDEX"})
+		}
+	}
+	return pins
+}
+
+func (p *Plan) describeRDMA() string {
+	s := "RDMA optional"
+	switch {
+	case p.RDMA == launch.NoRDMA:
+		return "no RDMA"
+	case p.Mesh == MeshRequire:
+		s = "RDMA needed, as a full mesh"
+	case p.RDMA == launch.NeedsRDMA:
+		s = "RDMA needed"
+	}
+	if p.Launch.Transport != "" {
+		s += " (" + p.Launch.Transport + ")"
+	}
+	return s
+}

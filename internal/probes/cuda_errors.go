@@ -1,0 +1,181 @@
+package probes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gpuhealthd/csrc/libcuda"
+	"gpuhealthd/internal/cuda"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/nvml"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/worker"
+)
+
+const hardwareRemedy = "Do not launch on it. " + resetRemedy + " If the fault comes back, have the GPU replaced."
+
+// layersOf lists the virtualization between a program and the GPU. d may be nil.
+func layersOf(r *observe.Round, d *observe.Device, library cuda.Library) []string {
+	layers := append([]string{}, library.Layers...)
+	add := func(present bool, name string) {
+		if present && !slices.Contains(layers, name) {
+			layers = append(layers, name)
+		}
+	}
+	add(r.Platform.WSL2, "WSL2")
+	add(d != nil && d.GPU.VGPU, "NVIDIA vGPU")
+	add(r.Plan.Getenv("CUDA_MPS_PIPE_DIRECTORY") != "" || r.Platform.MPS, "MPS")
+	add(strings.Contains(library.Path, "compat/"), "a compat library")
+	return layers
+}
+
+// where names the library in which something went wrong.
+func where(r *observe.Round, d *observe.Device, library cuda.Library) string {
+	s := inLibrary(library.Path)
+	if layers := layersOf(r, d, library); len(layers) > 0 {
+		s += ", under " + strings.Join(layers, " and ")
+	}
+	return s
+}
+
+// explainCUDA gives a fault its cause and remedy. d is nil if no GPU is known.
+func explainCUDA(r *observe.Round, d *observe.Device, library cuda.Library, f *worker.Fault) health.Finding {
+	switch f.Kind {
+	case worker.Ours:
+		return Incomplete(f.Error())
+	case worker.NoLibrary, worker.Unsupported:
+		return fail(health.CUDAMissing, "no usable CUDA driver library: "+f.Error()+inLibrary(library.Path),
+			"Install the NVIDIA driver, 470 or newer. A container needs compute among NVIDIA_DRIVER_CAPABILITIES.")
+	case worker.Crash:
+		return fail(health.CUDACrash, f.Error()+where(r, d, library),
+			"A launch dies the same way. If the library is not the driver's own, report this to its provider; otherwise look in dmesg, and reinstall the driver or reboot.")
+	case worker.Hang:
+		return fail(health.CUDAHang, f.Error()+where(r, d, library), hangRemedy(f, resetRemedy))
+	case worker.WrongData:
+		switch f.Call {
+		case cuda.CurrentDeviceCall:
+			return wrongDevice(r, d, library, f)
+		case cuda.NotListed:
+			return noDevice(r, f)
+		}
+		return fail(health.CUDACopyCorrupt, f.Error(), hardwareRemedy)
+	}
+	return explainCUDAError(r, d, library, f)
+}
+
+func wrongDevice(r *observe.Round, d *observe.Device, library cuda.Library, f *worker.Fault) health.Finding {
+	return fail(health.CUDAWrongDevice, "with a context current, "+f.Error()+where(r, d, library),
+		"The library loses track of contexts, which NCCL's threads rely on. Report this to the provider of the virtualization layer, or use a node without one.")
+}
+
+func noDevice(r *observe.Round, f *worker.Fault) health.Finding {
+	if r.Modules.Version == "" && r.NVMLFault != nil && !r.Platform.WSL2 {
+		return fail(health.CUDANoDevice, "libcuda finds no GPU, and no NVIDIA kernel module is loaded: "+f.Error(),
+			"Load the driver (modprobe nvidia). On a node without NVIDIA GPUs, pass --expect-gpus 0.")
+	}
+	return fail(health.CUDANoDevice, "CUDA does not see the GPU: "+f.Error(),
+		"Check that CUDA_VISIBLE_DEVICES names it, that a GPU in MIG mode has an instance, and that /dev/nvidia* are there and open to this user.")
+}
+
+func explainCUDAError(r *observe.Round, d *observe.Device, library cuda.Library, f *worker.Fault) health.Finding {
+	seen := f.Error()
+	starting := f.Call == "cuInit"
+	switch code := f.Code; {
+	case code == libcuda.ErrStubLibrary:
+		return fail(health.CUDAStub, fmt.Sprintf("%s is a toolkit's stub, not a driver: %s", library.Path, seen),
+			"Take the stubs folder out of LD_LIBRARY_PATH and the loader's configuration; it is only for linking.")
+	case code == libcuda.ErrNoDevice:
+		return noDevice(r, f)
+	case code == libcuda.ErrDriverMismatch, code == libcuda.ErrCompatNotSupported:
+		return driverMismatch(r, library, seen)
+	case code == libcuda.ErrSystemNotReady:
+		return fail(health.CUDAFabricNotReady, "the NVSwitch fabric is not ready: "+seen+fabricEvidence(r), fabricRemedy)
+	case code >= libcuda.ErrMPSConnection && code <= libcuda.ErrMPSNotReady:
+		dir := text.Clean(cmp.Or(r.Plan.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "/tmp/nvidia-mps"), 200)
+		state := "has no control pipe"
+		if r.Platform.MPS {
+			state = "has a control pipe, which may be stale"
+		}
+		return fail(health.CUDAMPSUnavailable, fmt.Sprintf("the MPS server does not answer: %s; %s %s", seen, dir, state),
+			"Start or restart nvidia-cuda-mps-control -d and read its log. If MPS is not wanted, unset CUDA_MPS_PIPE_DIRECTORY and remove that folder.")
+	case d != nil && (code == libcuda.ErrDeviceUnavailable || code == libcuda.ErrUnknown && d.GPU.Prohibited):
+		return deviceBusy(d, seen)
+	case starting && code == libcuda.ErrUnknown:
+		return uvmUnavailable(r, seen)
+	case starting && code == libcuda.ErrNotInitialized:
+		return fail(health.CUDAUVM, "the driver cannot initialize: "+seen,
+			"With the open kernel modules, nvidia-uvm's HMM support fails on some kernels. Add \"options nvidia_uvm uvm_disable_hmm=1\" to /etc/modprobe.d and reload it, or upgrade the driver.")
+	case code == libcuda.ErrECC:
+		summary := "the GPU's memory has an uncorrectable error: " + seen
+		if d != nil && d.GPU.Health != nil {
+			summary += fmt.Sprintf("; NVML counts %d since the driver was loaded", d.GPU.Health.Uncorrectable)
+		}
+		return fail(health.CUDAECC, summary, hardwareRemedy)
+	case code == libcuda.ErrOutOfMemory && d != nil && f.Call != "cuMemHostAlloc":
+		return fail(health.CUDAOutOfMemory, "there is no room on the GPU: "+seen+"; "+describeHolders(r, d), "Stop what holds its memory, or take another GPU.")
+	case code == libcuda.ErrInvalidContext && f.Call == cuda.CurrentDeviceCall:
+		return wrongDevice(r, d, library, f)
+	case code == libcuda.ErrOperatingSystem && r.Plan.Daemon && r.Platform.Filtered:
+		return Incomplete(seen + " under a system call filter")
+	case code == libcuda.ErrOperatingSystem:
+		return fail(health.CUDAError, "the system refused the driver something: "+seen, "A seccomp filter, AppArmor or SELinux is the usual cause; look in the audit log and loosen the sandbox.")
+	}
+	return fail(health.CUDAError, seen+where(r, d, library), "Look in dmesg for Xids and NVRM errors. "+resetRemedy)
+}
+
+const fabricRemedy = "Start nvidia-fabricmanager (of exactly the driver's version) and read its log: journalctl -u nvidia-fabricmanager. After a boot it can need a minute."
+
+func fabricEvidence(r *observe.Round) string {
+	var joining []string
+	for _, gpu := range r.All {
+		if h := gpu.Health; h != nil && (h.Fabric.Joining() || h.Fabric == nvml.FabricCompleted && h.FabricError != 0) {
+			joining = append(joining, gpu.Target)
+		}
+	}
+	if len(joining) == 0 {
+		return ""
+	}
+	return "; NVML shows that " + text.List(joining, 8) + " did not join it"
+}
+
+func driverMismatch(r *observe.Round, library cuda.Library, seen string) health.Finding {
+	module := cmp.Or(r.Modules.Version, r.System.DriverVersion, "unknown")
+	summary := fmt.Sprintf("%s does not fit the kernel module (version %s): %s", library.Path, module, seen)
+	if strings.Contains(library.Path, "compat/") {
+		return fail(health.CUDADriverMismatch, "the compat library "+summary,
+			"Use the host's own libcuda: take the compat folder out of LD_LIBRARY_PATH and ld.so.conf, and unset VLLM_ENABLE_CUDA_COMPATIBILITY. "+
+				"Compat libraries work only on data-centre GPUs with an older driver.")
+	}
+	return fail(health.CUDADriverMismatch, summary, "After a driver upgrade, reboot or reload the modules. In a container, remove the libcuda that the image brings.")
+}
+
+func deviceBusy(d *observe.Device, seen string) health.Finding {
+	allow := fmt.Sprintf("nvidia-smi -i %d -c DEFAULT", d.GPU.Index)
+	switch {
+	case d.GPU.Prohibited:
+		return fail(health.CUDADeviceBusy, "the compute mode is prohibited: "+seen, "Allow contexts: "+allow)
+	case d.GPU.Exclusive:
+		return fail(health.CUDADeviceBusy, "the GPU is in exclusive mode and taken: "+seen+"; "+listHolders(d), "Stop that process, take another GPU, or allow sharing: "+allow)
+	}
+	return fail(health.CUDADeviceBusy, "the GPU takes no context, although its compute mode allows one: "+seen,
+		"A vGPU may lack its licence, or the GPU may be waiting for a reset: see nvidia-smi -q and dmesg.")
+}
+
+func uvmUnavailable(r *observe.Round, seen string) health.Finding {
+	const create = "nvidia-modprobe -u -c 0"
+	switch m := r.Modules; {
+	case r.Platform.WSL2 || r.Platform.Jetson:
+	case m.UVMMajor == 0:
+		return fail(health.CUDAUVM, "nvidia-uvm is not loaded: "+seen, "On the host, run: "+create)
+	case m.UVMNodeMajor == 0:
+		return fail(health.CUDAUVM, "/dev/nvidia-uvm is missing: "+seen, "On the host, run "+create+", and then restart the container if this is one.")
+	case m.UVMNodeMajor != m.UVMMajor:
+		return fail(health.CUDAUVM, fmt.Sprintf("/dev/nvidia-uvm has major %d, but the module has %d: %s", m.UVMNodeMajor, m.UVMMajor, seen),
+			"Remove the stale node and run "+create+" on the host, and then restart the container if this is one.")
+	}
+	return fail(health.CUDAError, seen+", although nvidia-uvm looks sound",
+		"Look in dmesg. After a suspend, reload nvidia-uvm; in a container, check that its device cgroup allows /dev/nvidia-uvm.")
+}

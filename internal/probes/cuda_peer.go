@@ -1,0 +1,100 @@
+package probes
+
+import (
+	"cmp"
+	"fmt"
+
+	"gpuhealthd/csrc/libcuda"
+	"gpuhealthd/internal/cuda"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/host"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/worker"
+)
+
+func judgePeer(r *observe.Round) []health.Result {
+	return eachContext(r, health.CUDAPeer, func(d *observe.Device, evidence health.Evidence) []health.Finding {
+		switch p := d.CUDA.Peer; {
+		case d.GPU.MIG:
+			return []health.Finding{skip("a MIG instance has no peer access")}
+		case !p.Tried:
+			return []health.Finding{skip("no other GPU with a context is in its view")}
+		case p.Fault != nil && (p.Fault.Returned(libcuda.ErrNotSupported) || p.Fault.Of(worker.Error) && r.Platform.WSL2):
+			return []health.Finding{skip("CUDA IPC is not offered here: " + p.Fault.Error())}
+		case p.Fault != nil:
+			withFault(evidence, p.Fault)
+			return []health.Finding{onlyForSeveral(r, explainKernelFault(r, d, p.Fault))}
+		}
+		return judgeWrites(r, d, evidence)
+	})
+}
+
+func judgeWrites(r *observe.Round, d *observe.Device, evidence health.Evidence) []health.Finding {
+	var findings []health.Finding
+	var peers []health.Peer
+	var failed []string
+	var firstFailure string
+	states := map[health.PeerState]int{}
+	for _, owner := range r.Devices {
+		if owner == d {
+			continue
+		}
+		peer := health.Peer{Target: owner.Target, State: health.PeerUntested}
+		switch w := d.CUDA.Peer.Writes[owner.Target]; {
+		case w == nil:
+		case w.Fault.Of(worker.Ours):
+			findings = append(findings, Incomplete(w.Fault.Error()))
+		case w.Fault.Of(worker.Unsupported), w.Fault == nil && !w.Claimed:
+			peer.State, peer.Detail = health.PeerUnpaired, "no peer access"
+		case w.Fault != nil:
+			peer.State, peer.Detail = health.PeerFailed, w.Fault.Error()
+			withFault(evidence, w.Fault)
+		case w.Wrong > 0:
+			peer.State, peer.Detail = health.PeerFailed, fmt.Sprintf("%d of %d words that a kernel wrote did not arrive intact", w.Wrong, cuda.SlotWords)
+		case w.Checked:
+			peer.State = health.PeerOK
+		}
+		if peer.State == health.PeerFailed {
+			peer.Code, failed, firstFailure = health.CUDAPeerBroken, append(failed, owner.Target), cmp.Or(firstFailure, peer.Detail)
+		}
+		peers = append(peers, peer)
+		states[peer.State]++
+	}
+	evidence["peers"] = peers
+	switch {
+	case len(failed) > 0:
+		evidence["isolation"] = d.CUDA.Isolation
+		cause, remedy := explainIsolation(d.CUDA.Isolation)
+		findings = append(findings, onlyForSeveral(r, fail(health.CUDAPeerBroken,
+			fmt.Sprintf("the driver claims peer access to %s, and %s%s", text.List(failed, 8), firstFailure, cause),
+			remedy+" To launch without peer access, set NCCL_P2P_DISABLE=1 and pass --disable-custom-all-reduce.")))
+		if p2pOff(r) {
+			findings[len(findings)-1].Status = health.Warn
+		}
+	case states[health.PeerOK] > 0:
+		findings = append(findings, pass("a kernel's writes reached %s", text.Count(states[health.PeerOK], "peer")))
+	case states[health.PeerUnpaired] > 0:
+		findings = append(findings, pass("no peer access is claimed, so the ranks will go through the host"))
+	default:
+		findings = append(findings, skip("no other GPU could check its writes"))
+	}
+	return findings
+}
+
+// p2pOff reports whether the launch has taken the remedy, and so uses no peer access.
+func p2pOff(r *observe.Round) bool {
+	return r.Plan.NCCLSetting("P2P_DISABLE", 0) == 1 && (!r.Plan.ForVLLM() || !r.Plan.Launch.CustomAllReduce)
+}
+
+// explainIsolation names what redirects direct writes between PCIe devices, where that could be read.
+func explainIsolation(i host.Isolation) (cause, remedy string) {
+	switch {
+	case len(i.ACSBridges) > 0:
+		return "; PCIe ACS is on at " + text.List(i.ACSBridges, 4),
+			"On bare metal, turn ACS off in the firmware, or until the next boot with: setpci -s " + i.ACSBridges[0] + " ECAP_ACS+0x6.w=0000 (for each such bridge)."
+	case i.IOMMU:
+		return "; the IOMMU translates this GPU's accesses", "On bare metal, boot with iommu=pt or turn the IOMMU off."
+	}
+	return "", "The usual causes are PCIe ACS (as root: lspci -vvv | grep ACSCtl), the IOMMU and a patched driver."
+}

@@ -1,0 +1,172 @@
+package probes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/nvml"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/plan"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/worker"
+)
+
+const resetRemedy = "Stop the GPU's processes and reset it (nvidia-smi --gpu-reset -i UUID), or reboot."
+
+func judgeDriver(r *observe.Round) []health.Result {
+	evidence := health.Evidence{
+		"library": r.System.Library, "driver_version": r.System.DriverVersion, "module_version": r.Modules.Version,
+		"cuda_version": cudaVersion(r.System.CUDAVersion), "gpu_count": len(r.All),
+	}
+	findings := missingGPUs(r)
+	switch {
+	case r.NVMLFault == nil && len(r.Devices) > 0:
+		findings = append(findings, pass("driver %s, CUDA %s, %s", r.System.DriverVersion, cudaVersion(r.System.CUDAVersion), text.Count(len(r.All), "GPU")))
+		findings = append(findings, unanswered(r.System.Unanswered)...)
+	case r.NVMLFault == nil || len(r.All) == 0: // missingGPUs has said it
+	case (r.Platform.WSL2 || r.Platform.Jetson) && !r.NVMLFault.Of(worker.Ours):
+		findings = append(findings, warn(health.DriverNVMLUnavailable, "CUDA works, but NVML does not: "+r.NVMLFault.Error(),
+			"vLLM copes with that here. Holders of memory and the driver's health readings are not shown; a newer driver may bring them."))
+	default:
+		findings = append(findings, explainNVML(r, r.NVMLFault))
+	}
+	if r.ShutdownFault != nil {
+		findings = append(findings, failIf(r.ShutdownFault.Died(), explainNVML(r, r.ShutdownFault)))
+	}
+	results := []health.Result{newResult(health.Node, r.NVMLTook, withFault(evidence, r.NVMLFault, r.ShutdownFault), findings...)}
+	if r.NVMLFault != nil {
+		return results
+	}
+	for _, gpu := range r.All {
+		finding, broken := driverFinding(r, gpu)
+		// vLLM and NCCL walk every GPU that NVML lists, so a broken one counts wherever it is.
+		if gpu.Chosen || broken && finding.Code != health.DriverMIGEmpty {
+			evidence := withFault(health.Evidence{"uuid": gpu.UUID, "model": gpu.Name, "pci_bus_id": gpu.PCI}, gpu.Fault)
+			results = append(results, newResult(gpu.Target, r.NVMLTook, evidence, append(unanswered(gpu.Unanswered), finding)...))
+		}
+	}
+	return results
+}
+
+// driverFinding leaves a fault in the health readings to gpu-health, unless the GPU is lost or that probe is off.
+func driverFinding(r *observe.Round, gpu *observe.GPU) (f health.Finding, broken bool) {
+	switch {
+	case gpu.Fault != nil && !inHealthReadings(r, gpu):
+		return explainNVML(r, gpu.Fault), true
+	case gpu.MIG && len(gpu.Instances) == 0:
+		return fail(health.DriverMIGEmpty, "MIG is on and the GPU has no instance, so CUDA cannot use it",
+			fmt.Sprintf("Create instances (nvidia-smi mig -i %d -cgi PROFILE -C), or turn MIG off (nvidia-smi -i %d -mig 0).", gpu.Index, gpu.Index)), true
+	case gpu.UUID == "":
+		return fail(health.DriverError, "NVML gives no UUID for the GPU", resetRemedy), true
+	}
+	return pass("%s answers", cmp.Or(gpu.Name, "the GPU")), false
+}
+
+func inHealthReadings(r *observe.Round, gpu *observe.GPU) bool {
+	return gpu.Complete && gpu.Chosen && !gpu.Fault.Returned(nvml.ErrGPULost) && r.Plan.Selected(health.GPUHealth)
+}
+
+// unanswered warns of errors in readings that a launch does not need.
+func unanswered(faults []*worker.Fault) []health.Finding {
+	var findings []health.Finding
+	for _, fault := range faults {
+		f := warn(health.DriverError, fault.Error(), "That reading is missing from this report. If the error stays, look in dmesg and run nvidia-smi -q.")
+		if fault.Returned(nvml.ErrResetRequired) {
+			f = fail(health.GPURecoveryPending, fault.Error(), resetRemedy)
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+// missingGPUs explains why there are fewer GPUs to probe than were asked for.
+func missingGPUs(r *observe.Round) []health.Finding {
+	var findings []health.Finding
+	expected, selection := 1, r.Selection
+	if n := r.Plan.Config.ExpectGPUs; n != nil {
+		expected = int(*n)
+	}
+	absent := r.NVMLFault == nil || r.NVMLFault.Of(worker.NoLibrary) || r.NVMLFault.Returned(nvml.ErrDriverNotLoaded)
+	switch {
+	case len(r.All) == 0 && absent && r.Plan.GPUsOptional():
+		return []health.Finding{skip("no NVIDIA GPU, and none is expected")}
+	case len(r.All) == 0 && r.NVMLFault != nil:
+		return []health.Finding{explainNVML(r, r.NVMLFault)}
+	case len(r.All) < expected:
+		findings = append(findings, fail(health.DriverGPUCount, fmt.Sprintf("NVML lists %s, and at least %d should be there", text.Count(len(r.All), "GPU"), expected),
+			"Compare lspci -d 10de: with nvidia-smi -L, and look in dmesg for NVRM errors; a GPU that is on the bus and not listed needs a power cycle. "+
+				"In a container, check how many GPUs it was given."))
+	}
+	unidentified := slices.ContainsFunc(r.All, func(g *observe.GPU) bool { return g.UUID == "" })
+	if len(selection.NotFound) > 0 {
+		remedy := "Use the indices or UUIDs that nvidia-smi -L shows here."
+		if unidentified {
+			remedy = "It may be the GPU that does not answer. Otherwise: " + remedy
+		}
+		findings = append(findings, fail(health.DriverGPUNotFound,
+			fmt.Sprintf("there is no GPU %s among the %d that are listed", text.List(selection.NotFound, 8), len(r.All)), remedy))
+	}
+	if len(r.All) > 0 && (selection.BadEntry != "" || len(selection.Visible) == 0 && len(selection.NotFound) == 0) {
+		findings = append(findings, hiddenGPUs(r))
+	}
+	return findings
+}
+
+func hiddenGPUs(r *observe.Round) health.Finding {
+	summary := plan.VisibleDevices + " is empty, so CUDA sees no GPU (CUDA_ERROR_NO_DEVICE)"
+	if r.Selection.BadEntry != "" {
+		summary = fmt.Sprintf("CUDA stops reading %s at the entry %s, and sees %s", plan.VisibleDevices, r.Selection.BadEntry, text.Count(len(r.Selection.Visible), "GPU"))
+	} else if r.Plan.GPUsOptional() {
+		return skip(summary)
+	}
+	return failIf(len(r.Selection.Visible) == 0, fail(health.DriverVisibleDevices, summary,
+		fmt.Sprintf("Unset it, or list indices from 0 to %d or UUIDs, each once, with commas between them.", len(r.All)-1)))
+}
+
+func explainNVML(r *observe.Round, f *worker.Fault) health.Finding {
+	const withoutGPUs = " On a node without NVIDIA GPUs, pass --expect-gpus 0."
+	switch {
+	case f.Of(worker.Ours):
+		return Incomplete(f.Error())
+	case f.Of(worker.NoLibrary):
+		return fail(health.DriverMissing, "the NVIDIA driver's library is missing: "+f.Error(),
+			"Install the NVIDIA driver. A container needs its GPUs passed in (--gpus all), with utility among NVIDIA_DRIVER_CAPABILITIES."+withoutGPUs)
+	case f.Of(worker.Crash):
+		return fail(health.DriverCrash, f.Error()+inLibrary(r.System.Library), "nvidia-smi probably fails too. Reinstall the driver so that library and module match, and reboot.")
+	case f.Of(worker.Hang):
+		return fail(health.DriverHang, f.Error(), hangRemedy(f, resetRemedy))
+	case f.Returned(nvml.ErrDriverNotLoaded) && strings.Contains(r.System.Library, "/stubs/"):
+		return fail(health.DriverNotLoaded, fmt.Sprintf("%s is a toolkit's stub, not a driver: %s", r.System.Library, f), "Take the stubs folder out of LD_LIBRARY_PATH; it is only for linking.")
+	case f.Returned(nvml.ErrDriverNotLoaded):
+		return fail(health.DriverNotLoaded, "the NVIDIA kernel module is not loaded: "+f.Error()+inLibrary(r.System.Library),
+			"Run modprobe nvidia. If that fails, the module was not built for this kernel (dkms status) or Secure Boot refuses it (dmesg)."+withoutGPUs)
+	case f.Returned(nvml.ErrVersionMismatch):
+		return fail(health.DriverVersionMismatch,
+			fmt.Sprintf("the library %s does not match the loaded kernel module (version %s): %s", r.System.Library, cmp.Or(r.Modules.Version, "unknown"), f),
+			"The driver was probably upgraded under the running module. Reboot, or stop all GPU processes and reload the nvidia modules.")
+	case f.Returned(nvml.ErrGPULost):
+		return fail(health.DriverGPULost, "the driver has lost the GPU, which breaks vLLM's and NCCL's start on any GPU here: "+f.Error(),
+			"Look in dmesg for Xid 79. Power-cycle the node; if it happens again, have the GPU's seating, power and cooling checked.")
+	case f.Returned(nvml.ErrNoPermission), f.Returned(nvml.ErrOperatingSystem), f.Returned(nvml.ErrUnknown) && r.Platform.Confined && f.Target == health.Node:
+		return fail(health.DriverNoAccess, "this process is denied the GPU: "+f.Error(),
+			"Check the permissions of /dev/nvidia*. A container that has lost its device cgroup (after systemctl daemon-reload on the host) must be restarted.")
+	}
+	return fail(health.DriverError, f.Error(), "Look in dmesg for NVRM errors. "+resetRemedy)
+}
+
+func inLibrary(path string) string {
+	if path == "" {
+		return ""
+	}
+	return "; library: " + path
+}
+
+func cudaVersion(v int) string {
+	if v <= 0 {
+		return "unknown"
+	}
+	return fmt.Sprintf("%d.%d", v/1000, v%1000/10)
+}

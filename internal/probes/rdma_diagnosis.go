@@ -1,0 +1,213 @@
+package probes
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/verbs"
+	"gpuhealthd/internal/worker"
+)
+
+// diagnosis gives each failed path a cause, and each cause one explanation for the whole node.
+type diagnosis struct {
+	causes   map[*observe.Path]health.Code
+	findings map[health.Code]health.Finding
+}
+
+// leg is the direction of a path in which the trouble is.
+type leg struct {
+	path     *observe.Path
+	from, to *observe.Port
+	route    verbs.Route
+}
+
+const avoidPaths = "If the rails are not meant to reach each other, keep each to itself: MC_ENABLE_DEST_DEVICE_AFFINITY=1 for Mooncake, " +
+	"NCCL_CROSS_NIC=0 for NCCL, and --rdma-groups or --rdma-mesh off here."
+
+func diagnose(r *observe.Round) diagnosis {
+	d := diagnosis{map[*observe.Path]health.Code{}, map[health.Code]health.Finding{}}
+	tried := slices.DeleteFunc(slices.Clone(r.Paths), func(p *observe.Path) bool {
+		return p.Attempt == nil || p.Attempt.Fault != nil && !p.Attempt.OnTheWire()
+	})
+	isolated := isolatedPorts(r, tried)
+	byCause := map[health.Code][]leg{}
+	for _, path := range tried {
+		if path.Attempt.Fault != nil {
+			code, l := causeOf(path, isolated)
+			d.causes[path], byCause[code] = code, append(byCause[code], l)
+		}
+	}
+	for code, legs := range byCause {
+		cause, remedy := explainCause(r, code, legs, isolated)
+		summary := fmt.Sprintf("%d of %d paths fail: %s; %s", len(legs), len(tried), cause, legs[0].path.Attempt.Fault)
+		d.findings[code] = fail(code, summary, remedy+"\n"+avoidPaths)
+	}
+	return d
+}
+
+// isolatedPorts returns those that reach none of several others, on a node where some path works.
+func isolatedPorts(r *observe.Round, tried []*observe.Path) []*observe.Port {
+	failed, working := map[*observe.Port]int{}, map[*observe.Port]bool{}
+	for _, path := range tried {
+		if path.Attempt.Fault == nil {
+			working[path.From], working[path.To] = true, true
+		} else {
+			failed[path.From]++
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(r.Ports), func(p *observe.Port) bool { return len(working) == 0 || working[p] || failed[p] < 2 })
+}
+
+func causeOf(path *observe.Path, isolated []*observe.Port) (health.Code, leg) {
+	fault, stage := path.Attempt.Fault, path.Attempt.Stage
+	there, back := leg{path, path.From, path.To, path.Route}, leg{path, path.To, path.From, path.Back}
+	legs := []leg{there, back}
+	if stage == verbs.ConnectBack {
+		legs = []leg{back, there}
+	}
+	unresolved := slices.ContainsFunc([]syscall.Errno{syscall.ETIMEDOUT, syscall.ENETUNREACH, syscall.EHOSTUNREACH}, func(e syscall.Errno) bool { return fault.Returned(int(e)) })
+	lost := fault.Of(worker.NoAnswer) || fault.Of(worker.Completion) && fault.Code == libibverbs.StatusRetryExceeded
+	if lost && stage == verbs.FullPackets {
+		return health.RDMAPathMTU, there
+	}
+	for _, l := range legs {
+		switch {
+		case !unresolved && !lost || !l.route.Known:
+		case !l.route.Found:
+			return health.RDMANoRoute, l
+		case l.route.GatewaySilent:
+			return health.RDMAGateway, l
+		}
+	}
+	// Settings that let other ports answer are not what keeps one port out.
+	if slices.Contains(isolated, path.From) || slices.Contains(isolated, path.To) {
+		if l := legs[0]; !unresolved || !onLinkIPv4(l) || !l.route.ARP.DropsLocal() {
+			return health.RDMAPortIsolated, l
+		}
+	}
+	if l := legs[0]; unresolved && onLinkIPv4(l) && l.route.ARP.DropsLocal() {
+		return health.RDMAARPDropped, l
+	}
+	return health.RDMAPathFailed, legs[0]
+}
+
+func onLinkIPv4(l leg) bool {
+	return l.route.Found && !l.route.Gateway.IsValid() && l.from.End.GID.Address.Is4()
+}
+
+// perPort returns the first leg for each port that which picks.
+func perPort(legs []leg, which func(leg) *observe.Port) []leg {
+	legs = slices.Clone(legs)
+	slices.SortStableFunc(legs, func(a, b leg) int { return text.Compare(which(a).Name, which(b).Name) })
+	return slices.CompactFunc(legs, func(a, b leg) bool { return which(a) == which(b) })
+}
+
+func source(l leg) *observe.Port      { return l.from }
+func destination(l leg) *observe.Port { return l.to }
+
+// explainCause puts each command on an indented line of its own, with <placeholders> for what we cannot know.
+func explainCause(r *observe.Round, code health.Code, legs []leg, isolated []*observe.Port) (cause, remedy string) {
+	var names []string
+	var commands strings.Builder
+	switch code {
+	case health.RDMANoRoute:
+		for _, l := range perPort(legs, source) {
+			names = append(names, l.from.End.GID.Netdev)
+			commands.WriteString("\n  " + routeCommands(l.from.End.GID, 100+slices.Index(r.Ports, l.from)))
+		}
+		return "the kernel has no route to the other rails from " + text.List(names, 8),
+			"If the fabric routes between rails, give each a route through its gateway (another GID index does not help):" + commands.String()
+	case health.RDMAGateway:
+		for _, l := range perPort(legs, source) {
+			netdev := l.from.End.GID.Netdev
+			names = append(names, fmt.Sprintf("%s on %s", l.route.Gateway, netdev))
+			fmt.Fprintf(&commands, "\n  ping -c 1 -I %s %s", text.Shell(netdev), l.route.Gateway)
+		}
+		return "the gateway does not answer: " + text.List(names, 8), "Check the gateway's address, and the VLAN of the switch's port, until it answers:" + commands.String()
+	case health.RDMAARPDropped:
+		for _, l := range perPort(legs, destination) {
+			commands.WriteString("\n  " + arpCommand(l.to.End.GID.Netdev, l.route.ARP))
+		}
+		return "the ports share a subnet, and the kernel drops ARP that comes from one of this node's own addresses",
+			"Traffic between nodes is not affected. To let this node's ports reach each other:" + commands.String()
+	case health.RDMAPathMTU:
+		mtu := min(legs[0].from.End.MTU, legs[0].to.End.MTU)
+		return fmt.Sprintf("small packets pass and those of %d bytes do not%s", mtu, commonPort(legs)), mtuRemedy(legs, mtu)
+	case health.RDMAPortIsolated:
+		for _, p := range isolated {
+			names = append(names, p.Name)
+		}
+		list := strings.Join(names, ",")
+		return text.List(names, 8) + " reaches no other port, while the others reach each other",
+			"Check its cable, and its switch port's VLAN or partition. To launch without it, set NCCL_IB_HCA=" + text.Shell("^="+list) +
+				", leave it out of MC_TE_FILTERS, and pass --rdma-ignore " + text.Shell(list) + " here."
+	}
+	if meaning := errnoMeaning(legs[0].path.Attempt.Fault); meaning != "" {
+		return strings.TrimPrefix(meaning, ": ") + commonPort(legs), "Check that the ports' switch ports are on the VLANs that their addresses and routes assume."
+	}
+	return "packets are lost in the fabric" + commonPort(legs) + ", and nothing on this node explains it",
+		"Check the switches' routes and access lists between these rails, or the InfiniBand partitions."
+}
+
+// routeCommands gives a rail a table of its own, so that no other traffic changes its way.
+func routeCommands(gid verbs.GID, table int) string {
+	ip, device := "ip", text.Shell(gid.Netdev)
+	if !gid.Address.Is4() {
+		ip = "ip -6"
+	}
+	commands := []string{fmt.Sprintf("%s route add default via <gateway> dev %s table %d", ip, device, table)}
+	if gid.Subnet.IsValid() {
+		commands = append(commands, fmt.Sprintf("%s route add %s dev %s table %d", ip, gid.Subnet, device, table))
+	}
+	return strings.Join(append(commands, fmt.Sprintf("%s rule add from %s table %d", ip, gid.Address, table)), " && ")
+}
+
+// arpCommand also stops other ports from answering in this one's place. The slashes allow dots in a name.
+func arpCommand(netdev string, arp verbs.ARP) string {
+	command := "sysctl -w"
+	for _, setting := range []string{"accept_local=1", "rp_filter=2", "arp_ignore=1"} {
+		command += " " + text.Shell("net/ipv4/conf/"+netdev+"/"+setting)
+	}
+	if arp.IgnoreForAll > 1 {
+		command += " net/ipv4/conf/all/arp_ignore=1"
+	}
+	return command
+}
+
+// inEveryLeg returns the one port that all of several failures share, or nil.
+func inEveryLeg(legs []leg) *observe.Port {
+	shared := slices.DeleteFunc([]*observe.Port{legs[0].from, legs[0].to}, func(p *observe.Port) bool {
+		return slices.ContainsFunc(legs, func(l leg) bool { return l.from != p && l.to != p })
+	})
+	if len(shared) != 1 {
+		return nil
+	}
+	return shared[0]
+}
+
+func commonPort(legs []leg) string {
+	if p := inEveryLeg(legs); p != nil {
+		return ", always to or from " + p.Name
+	}
+	return ""
+}
+
+func mtuRemedy(legs []leg, mtu int) string {
+	if !legs[0].from.Info.Ethernet {
+		return "Check the MTU of the partition, and of the links between the switches."
+	}
+	remedy := fmt.Sprintf("Raise the MTU of the switch ports on the way to %d or more. Until then, lower it here:", mtu+104)
+	if p := inEveryLeg(legs); p != nil {
+		legs = []leg{{from: p}}
+	}
+	for _, l := range perPort(legs, source) {
+		remedy += "\n  ip link set " + text.Shell(l.from.End.GID.Netdev) + " mtu 1500"
+	}
+	return remedy
+}

@@ -1,0 +1,53 @@
+package probes
+
+import (
+	"strings"
+	"syscall"
+
+	"gpuhealthd/csrc/libcuda"
+	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/worker"
+)
+
+func judgeGPUDirect(r *observe.Round) []health.Result {
+	return eachContext(r, health.RDMAGPUDirect, func(d *observe.Device, evidence health.Evidence) []health.Finding {
+		direct := d.CUDA.Direct
+		evidence["port"], evidence["method"] = direct.Port, direct.Way
+		withFault(evidence, direct.Fault)
+		return []health.Finding{gpuDirectFinding(r, d, direct)}
+	})
+}
+
+func gpuDirectFinding(r *observe.Round, d *observe.Device, direct observe.Direct) health.Finding {
+	fault := direct.Fault
+	switch {
+	case direct.Port == "":
+		return skip("no RDMA port works")
+	case !d.CUDA.GPUDirect:
+		return skip("this GPU does not offer GPUDirect RDMA")
+	case fault == nil && direct.Way == "":
+		return skip("nvidia_peermem is not loaded, and the GPU's driver or " + direct.Port + " has no dma-buf")
+	case fault == nil:
+		return pass("a checked exchange on GPU memory through %s, by %s", direct.Port, direct.Way)
+	case fault.Of(worker.Ours):
+		return Incomplete(fault.Error())
+	case fault.Of(worker.Unsupported), fault.Returned(libcuda.ErrNotSupported), fault.Returned(int(syscall.EOPNOTSUPP)) && fault.Target != d.Target:
+		return skip("not available through " + direct.Port + ": " + fault.Error())
+	case fault.Target != d.Target && r.MemlockSet && fault.Returned(int(syscall.ENOMEM)):
+		return explainVerbs(r, fault)
+	}
+	cause, remedy := explainIsolation(d.CUDA.Isolation)
+	if fault.Of(worker.Completion) && fault.Code == libibverbs.StatusProtection && cause == "" {
+		cause = "; that is the usual sign of PCIe ACS"
+	}
+	if strings.HasPrefix(fault.Call, "ibv_reg") {
+		cause, remedy = "", "Reload nvidia_peermem, which must be built against the RDMA stack that is running, and look in dmesg."
+	}
+	if fault.Of(worker.Hang) {
+		remedy = hangRemedy(fault, remedy)
+	}
+	return fail(health.RDMAGPUDirectFail, "on GPU memory through "+direct.Port+", which works on host memory, "+fault.Error()+cause,
+		remedy+" NCCL_NET_GDR_LEVEL=LOC makes NCCL go through host memory.")
+}

@@ -1,0 +1,89 @@
+package probes
+
+import (
+	"syscall"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/worker"
+)
+
+// exchangeProbes all need a usable port.
+var exchangeProbes = []string{health.RDMAPort, health.RDMALoopback, health.RDMAMesh, health.RDMAGPUDirect}
+
+func judgeLoopback(r *observe.Round) []health.Result {
+	var results []health.Result
+	for _, p := range r.Ports {
+		if p.Loopback == nil {
+			results = append(results, newResult(p.Name, 0, nil, notWorking(r, health.RDMALoopback, p)))
+			continue
+		}
+		f := pass("SEND, RDMA WRITE and READ between two queue pairs, all checked")
+		if p.Loopback.Fault != nil {
+			f = explainLoopback(r, p)
+		}
+		evidence := withFault(health.Evidence{"stage": p.Loopback.Stage, "gid_index": p.End.GID.Index, "mtu": p.End.MTU}, p.Loopback.Fault)
+		results = append(results, newResult(p.Name, p.Loopback.Took, evidence, f))
+	}
+	return results
+}
+
+// notWorking is a later probe's finding for a port that is unusable or has failed its loopback.
+func notWorking(r *observe.Round, probe string, p *observe.Port) health.Finding {
+	if p.Loopback == nil {
+		return once(r, probe, exchangeProbes, whyUnusable(r, p), "the port is not usable")
+	}
+	return once(r, probe, exchangeProbes[1:], explainLoopback(r, p), "the port fails its own loopback")
+}
+
+func explainLoopback(r *observe.Round, p *observe.Port) health.Finding {
+	fault := p.Loopback.Fault
+	f := explainVerbs(r, fault)
+	switch {
+	case p.Info.Netdev.VRF != "" && p.Loopback.OnTheWire():
+		return skip("inside the VRF " + p.Info.Netdev.VRF + " a port cannot reach itself before Linux 6.18: " + fault.Error())
+	case p.Named:
+	case fault.Returned(int(syscall.EOPNOTSUPP)):
+		return health.Finding{Status: health.Skip, Code: health.RDMAUnsupported, Summary: "the port offers no RC queue pairs: " + fault.Error()}
+	case p.MaybeManagement && !fault.Died():
+		f = failIf(false, f)
+		f.Remedy = "On HGX B200 and B300 this may be an NVSwitch management port, which only root can tell. Run as root, or name the real ports with --rdma-ports."
+	case p.Info.Ethernet && observe.FamilyOf(p.End.GID) == observe.LinkLocal && p.Loopback.OnTheWire():
+		f = failIf(false, f)
+		f.Remedy = "The port has no IP address. Give it one, or leave it out with --rdma-ignore."
+	}
+	return f
+}
+
+// explainVerbs is for a fault within one device.
+func explainVerbs(r *observe.Round, f *worker.Fault) health.Finding {
+	const reload = "Reload the adapter's driver or reset its firmware (mlxfwreset), or reboot."
+	switch {
+	case f.Of(worker.Ours):
+		return Incomplete(f.Error())
+	case f.Of(worker.Crash):
+		return fail(health.RDMACrash, f.Error(), "Check that libibverbs and its providers come from one package; a mix of rdma-core and a vendor's OFED is the usual cause.")
+	case f.Of(worker.Hang):
+		return fail(health.RDMAHang, f.Error(), hangRemedy(f, reload))
+	case f.Of(worker.WrongData):
+		return fail(health.RDMACorrupt, f.Error(), "Do not use this port. Look in dmesg for PCIe and IOMMU errors. "+reload+" If it stays, have the adapter replaced.")
+	case r.MemlockSet && (f.Returned(int(syscall.ENOMEM)) || f.Returned(int(syscall.EPERM)) && f.Call == "ibv_reg_mr"):
+		return fail(health.RDMAMemlock, f.Error()+" under a limit on locked memory", memlockRemedy)
+	}
+	return fail(health.RDMAError, f.Error()+errnoMeaning(f), "The fault is inside this node, not in the fabric. Look in dmesg. "+reload)
+}
+
+var connectErrors = map[syscall.Errno]string{
+	syscall.ETIMEDOUT:   "the neighbour or gateway did not answer",
+	syscall.ENETUNREACH: "there is no route, or the network device is down",
+	syscall.ENODATA:     "the GID's slot is empty",
+	syscall.ENODEV:      "the GID's network device is gone or in another namespace",
+	syscall.EINVAL:      "the kernel refuses this pair of addresses",
+}
+
+func errnoMeaning(f *worker.Fault) string {
+	if meaning, ok := connectErrors[syscall.Errno(f.Code)]; ok && f.Of(worker.Error) && f.Call == "ibv_modify_qp to RTR" {
+		return ": " + meaning
+	}
+	return ""
+}

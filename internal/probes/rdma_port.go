@@ -1,0 +1,193 @@
+package probes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/launch"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/text"
+	"gpuhealthd/internal/verbs"
+	"gpuhealthd/internal/worker"
+)
+
+func judgePorts(r *observe.Round) []health.Result {
+	var results []health.Result
+	if findings := append(missingPorts(r), memlockFindings(r)...); len(findings) > 0 {
+		results = append(results, newResult(health.Node, r.PortsTook, withFault(health.Evidence{}, r.VerbsFault), findings...))
+	}
+	for _, p := range r.Ports {
+		evidence := withFault(health.Evidence{"named": p.Named}, p.Fault)
+		if info := p.Info; info != nil {
+			evidence["up"], evidence["mtu"], evidence["rate_gbps"], evidence["netdev"] = info.Up(), info.MTU, info.Rate, info.Netdev.Name
+		}
+		var findings []health.Finding
+		if p.Usable {
+			evidence["gid_index"], evidence["gid"] = p.End.GID.Index, p.End.GID.Address.String()
+			findings = slices.Concat(addressFindings(r, p), peerFindings(r, p), linkQualityFindings(p))
+			findings = append(findings, pass("%s, %g Gb/s, MTU %d, %s", LinkLayer(p), p.Info.Rate, p.Info.MTU, describeAddress(p)))
+		} else {
+			findings = []health.Finding{whyUnusable(r, p)}
+		}
+		results = append(results, newResult(p.Name, r.PortsTook, evidence, findings...))
+	}
+	return results
+}
+
+// LinkLayer names a port's, or returns "" if it is not known.
+func LinkLayer(p *observe.Port) string {
+	switch {
+	case p.Info == nil:
+		return ""
+	case p.Info.Ethernet:
+		return "Ethernet"
+	}
+	return "InfiniBand"
+}
+
+// PortAddress is the GID or the LID that the exchange uses, or "".
+func PortAddress(p *observe.Port) string {
+	switch {
+	case !p.Usable:
+		return ""
+	case p.Info.Ethernet:
+		return p.End.GID.Address.String()
+	}
+	return fmt.Sprintf("LID %d", p.End.LID)
+}
+
+func describeAddress(p *observe.Port) string {
+	if !p.Info.Ethernet {
+		return PortAddress(p)
+	}
+	return fmt.Sprintf("GID %d (%s on %s)", p.End.GID.Index, PortAddress(p), p.End.GID.Netdev)
+}
+
+// missingPorts explains a node on which libibverbs offers nothing, or nothing that works.
+func missingPorts(r *observe.Round) []health.Finding {
+	needed := r.Plan.RDMA == launch.NeedsRDMA
+	if f := r.VerbsFault; f != nil && !r.VerbsAbsent() && (len(r.Listed) > 0 || !f.Of(worker.Error) || needed) {
+		return []health.Finding{explainVerbs(r, f)}
+	}
+	if slices.ContainsFunc(r.Ports, func(p *observe.Port) bool {
+		return p.Usable || whyUnusable(r, p).Status.Severity() > health.Warn.Severity()
+	}) {
+		return nil
+	}
+	var f health.Finding
+	switch {
+	case len(r.Listed) > 0 && !slices.ContainsFunc(r.Listed, func(l verbs.Listed) bool { return l.Openable }):
+		f = noAccess(r, nil)
+	case len(r.Listed) == 0:
+		f = fail(health.RDMANoPort, "this node has no RDMA device", "Load the adapter's driver (modprobe mlx5_ib), pass the devices into the container, or launch with a TCP transport.")
+	case len(r.Ports) == 0 && r.Plan.PortsSource != "":
+		f = fail(health.RDMANoPort, "no port here matches "+r.Plan.PortsSource, "Compare it with the names that ibv_devices shows.")
+		if !needed {
+			return []health.Finding{failIf(false, f)}
+		}
+	default:
+		f = fail(health.RDMANoPort, "no RDMA port is usable", "Mend the ports listed here, or launch with a TCP transport.")
+	}
+	if needed {
+		f.Summary = "RDMA is required, but " + f.Summary
+	} else if f.Status = health.Skip; f.Code == health.RDMANoPort {
+		f = skip(f.Summary)
+	}
+	return []health.Finding{f}
+}
+
+// noAccess says which piece is missing. Without it, a workload falls back to TCP without a word.
+func noAccess(r *observe.Round, denial *worker.Fault) health.Finding {
+	const seen = "sysfs lists RDMA devices, but "
+	switch denial = cmp.Or(denial, r.VerbsFault); {
+	case denial.Of(worker.NoLibrary):
+		return fail(health.RDMANoAccess, seen+"there is no libibverbs: "+denial.Error(), "Install libibverbs1 and ibverbs-providers (rdma-core) here, in the image if this is a container.")
+	case denial != nil && denial.Name != "ENOSYS":
+		return fail(health.RDMANoAccess, seen+denial.Error(), "Give this user access to /dev/infiniband/uverbs*, and a container's device cgroup too.")
+	case !r.DeviceNodes:
+		return fail(health.RDMANoAccess, seen+"there is no /dev/infiniband",
+			"Pass it into the container (--device /dev/infiniband, or an RDMA resource in Kubernetes). On a host, run modprobe ib_uverbs.")
+	}
+	return fail(health.RDMANoAccess, seen+"libibverbs has no provider for the device, or its node in /dev/infiniband is missing",
+		"Install ibverbs-providers, and check that the device's uverbs node was passed in.")
+}
+
+// whyUnusable fails a port only if it is known to matter: an uncabled one looks just like a dead one.
+func whyUnusable(r *observe.Round, p *observe.Port) health.Finding {
+	var f health.Finding
+	switch {
+	case p.Missing && p.WasUp:
+		f = fail(health.RDMAPortMissing, "the port is gone", "Look in dmesg for the adapter's driver or a PCIe error.")
+	case p.Missing:
+		return fail(health.RDMAPortMissing, "there is no such port, although "+r.Plan.PortsSource+" names it", "Compare the name with ibv_devinfo, and look in dmesg if it used to be there.")
+	case p.NoAccess:
+		if f = noAccess(r, p.Fault); !p.Named && !p.WasUp {
+			f.Status = health.Skip
+		}
+		return f
+	case p.Fault != nil:
+		return explainVerbs(r, p.Fault)
+	case p.Unsupported != "":
+		f = health.Finding{Status: health.Skip, Code: health.RDMAUnsupported, Summary: "not probed: " + p.Unsupported}
+		if p.Named && p.Adapter.RC { // EFA and iWARP work, only not for us
+			f.Status, f.Remedy = health.Fail, "Name another port in "+r.Plan.PortsSource+"."
+		}
+		return f
+	case !p.Info.Up() || !p.Info.Ethernet && !observe.AssignedLID(p.Info.LID):
+		f = linkDown(p)
+	case len(p.Pinned) > 0 && pinFinding(p, p.Pinned[0]).Status == health.Fail:
+		return pinFinding(p, p.Pinned[0])
+	case p.End.PKeyIndex < 0:
+		f = fail(health.RDMAPKey, "the port is a full member of no partition, so it cannot reach others like it", "Have the subnet manager give it a full membership (partitions.conf).")
+	default:
+		f = fail(health.RDMANoGID, "none of the port's GIDs belongs to a network device in this namespace",
+			"Give this container an interface on that port (macvlan, a VF or the host's network), or leave the port out with --rdma-ignore.")
+		if !p.Named && !p.WasUp && r.Platform.Confined { // it was given only some of the host's ports
+			f.Status = health.Skip
+		}
+	}
+	if p.WasUp {
+		f.Summary += "; it was up earlier in this boot"
+	}
+	if !p.Named {
+		f.Remedy += " If it is not meant to be in use, leave it out with --rdma-ignore " + text.Shell(p.Name) + "."
+	}
+	return failIf(p.Named || p.WasUp, f)
+}
+
+var physicalStates = map[int]string{1: "sleeping", 2: "polling for a partner", 3: "disabled", 4: "training", 6: "recovering"}
+
+func linkDown(p *observe.Port) health.Finding {
+	if !p.Info.Ethernet && p.Info.State != libibverbs.Down {
+		return fail(health.RDMANoSM, "the link is up, but no subnet manager has configured the port", "Start a subnet manager on this fabric (opensm, or the switch's own), and check it with sminfo.")
+	}
+	summary, remedy := "the port is down", "Check the cable, the transceiver and the switch's port."
+	if state, ok := physicalStates[p.Info.PhysicalState]; ok {
+		summary += " (" + state + ")"
+	}
+	if name := p.Info.Netdev.Name; name != "" {
+		remedy = "Bring its interface up (ip link set " + text.Shell(name) + " up), and c" + strings.TrimPrefix(remedy, "C")
+	}
+	return fail(health.RDMAPortDown, summary, remedy)
+}
+
+const (
+	lowMemlock  = 1 << 30
+	tinyMemlock = 64 << 20 // the usual defaults, under which no KV cache can be registered
+)
+
+const memlockRemedy = "Lift the limit: ulimit -l unlimited, LimitMEMLOCK=infinity in a unit, or --ulimit memlock=-1 or the capability IPC_LOCK for a container."
+
+// memlockFindings checks the limit itself: our tiny buffers fit where a workload's do not.
+func memlockFindings(r *observe.Round) []health.Finding {
+	if !r.MemlockSet || r.Memlock >= lowMemlock || !slices.ContainsFunc(r.Ports, func(p *observe.Port) bool { return p.Usable }) {
+		return nil
+	}
+	certain := r.Plan.ForVLLM() && r.Plan.Launch.RDMA == launch.NeedsRDMA && r.Memlock <= tinyMemlock
+	return []health.Finding{failIf(certain, fail(health.RDMAMemlock,
+		"this process may lock only "+text.Bytes(r.Memlock)+", and RDMA workloads register far more", memlockRemedy))}
+}

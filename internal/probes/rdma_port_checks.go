@@ -1,0 +1,97 @@
+package probes
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/text"
+)
+
+// What can be wrong with a port that is up.
+
+func addressFindings(r *observe.Round, p *observe.Port) []health.Finding {
+	var findings []health.Finding
+	for _, pinned := range p.Pinned {
+		// A pin that the launch's own transport does not read cannot break it.
+		findings = append(findings, failIf(!r.Plan.ForVLLM() || pinned.Pin == p.Pinned[0].Pin, pinFinding(p, pinned)))
+	}
+	if len(p.Pinned) == 0 && p.End.GID.RoCEv1 {
+		findings = append(findings, warn(health.RDMAGIDRoCEv1, "the port has only RoCE v1 GIDs, which no router passes", "Enable RoCE v2 on the adapter."))
+	}
+	if !p.Info.Ethernet && p.End.PKeyIndex != 0 {
+		findings = append(findings, warn(health.RDMAPKey,
+			fmt.Sprintf("the P_Key at index 0 (%#04x) is not a full membership; index %d (%#04x) is", p.Info.PKeys[0], p.End.PKeyIndex, p.Info.PKeys[p.End.PKeyIndex]),
+			fmt.Sprintf("The stacks take index 0 unless told otherwise: set NCCL_IB_PKEY=%d (an index) or UCX_IB_PKEY=%#x, or have the subnet manager put that partition first.",
+				p.End.PKeyIndex, p.Info.PKeys[p.End.PKeyIndex])))
+	}
+	return findings
+}
+
+func pinFinding(p *observe.Port, pinned observe.PinnedGID) health.Finding {
+	setting := fmt.Sprintf("%s=%d", pinned.Variable, pinned.Index)
+	remedy := "Unset " + pinned.Variable + " so that the index is found for each port"
+	if best := observe.BestGID(p.Info); best != nil {
+		remedy += fmt.Sprintf(", or set it to %d", best.Index)
+	}
+	remedy += "."
+	switch gid := pinned.GID; {
+	case gid == nil:
+		return fail(health.RDMAGIDEmpty, setting+" points at an empty slot of the GID table", remedy)
+	case gid.Foreign:
+		return fail(health.RDMAGIDForeign, setting+" points at a GID of another network namespace", remedy)
+	case gid.RoCEv1:
+		return warn(health.RDMAGIDRoCEv1, setting+" points at a RoCE v1 GID, which no router passes", remedy)
+	}
+	return pass("%s is usable", setting)
+}
+
+// peerFindings compares a port with those that could share its fabric.
+func peerFindings(r *observe.Round, p *observe.Port) []health.Finding {
+	mtu, rate := p.Info.MTU, p.Info.Rate
+	for _, other := range r.Ports {
+		if !other.Usable || other.MaybeManagement || p.MaybeManagement || r.Unpaired(p, other) != "" {
+			continue
+		}
+		mtu = max(mtu, other.Info.MTU)
+		if other.Adapter.Model == p.Adapter.Model { // a storage adapter may well be slower
+			rate = max(rate, other.Info.Rate)
+		}
+	}
+	var findings []health.Finding
+	const apart = " If it is on a fabric of its own, say so with --rdma-groups."
+	if p.Info.MTU < mtu {
+		remedy := "Set one MTU for the partition in the subnet manager."
+		if p.Info.Ethernet {
+			remedy = fmt.Sprintf("Raise the MTU on the switch's port, and then here: ip link set %s mtu %d.", text.Shell(p.End.GID.Netdev), mtu+104)
+		}
+		findings = append(findings, warn(health.RDMAMixedMTU, fmt.Sprintf("its MTU is %d, and its peers have %d", p.Info.MTU, mtu), remedy+apart))
+	}
+	if p.Info.Rate > 0 && p.Info.Rate < rate {
+		findings = append(findings, warn(health.RDMAMixedRate, fmt.Sprintf("it runs at %g Gb/s, and its peers at %g", p.Info.Rate, rate),
+			"The slowest rail sets the pace. Check the cable and the switch port's speed."+apart))
+	}
+	return findings
+}
+
+func linkQualityFindings(p *observe.Port) []health.Finding {
+	const checkCable = "Clean or replace the cable and the transceivers, and read the switch port's counters."
+	var findings []health.Finding
+	if dead := p.Info.Netdev.DeadMembers; len(dead) > 0 {
+		findings = append(findings, warn(health.RDMABondDegraded, "the bond is up, but its member "+strings.Join(dead, ", ")+" is down", "Check that member's cable and switch port; the bond runs at reduced bandwidth."))
+	}
+	if p.Rises.Flaps > 0 {
+		findings = append(findings, warn(health.RDMAFlapping, "the link dropped and came back "+text.Count(int(p.Rises.Flaps), "time")+" in the last few readings", checkCable))
+	}
+	var rises []string
+	for _, name := range slices.Sorted(maps.Keys(p.Rises.Errors)) {
+		rises = append(rises, fmt.Sprintf("%s +%d", name, p.Rises.Errors[name]))
+	}
+	if len(rises) > 0 {
+		findings = append(findings, warn(health.RDMAErrorsRising, "error counters rose in the last few readings: "+strings.Join(rises, ", "), checkCable))
+	}
+	return findings
+}

@@ -1,0 +1,205 @@
+package probes
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/nvml"
+	"gpuhealthd/internal/observe"
+	"gpuhealthd/internal/text"
+)
+
+const (
+	// contextBytes is about the most that a context takes, which NVML's reading has not paid yet.
+	contextBytes = 768 << 20
+	// ncclBytes is the most that NCCL's buffers have been reported to take before vLLM checks.
+	ncclBytes = 4608 << 20
+	// ownerlessReadings in a row rule out a process that is just starting or ending.
+	ownerlessReadings = 3
+	maxHolders        = 64
+)
+
+// reading is a GPU's memory, and where the numbers are from.
+type reading struct {
+	nvml.Memory
+	source string
+}
+
+func judgeVRAM(r *observe.Round) []health.Result {
+	var results []health.Result
+	for _, d := range r.Devices {
+		evidence := health.Evidence{"uuid": d.UUID}
+		took := r.NVMLTook
+		var findings []health.Finding
+		if m, ok := readingOf(r, d); ok {
+			findings = judgeMemory(r, d, m, evidence)
+		} else {
+			findings = []health.Finding{withoutReading(r, d, evidence)}
+		}
+		if d.CUDA != nil && r.Plan.OpensContext(health.VRAM) {
+			took = max(took, d.CUDA.Took[health.CUDAContext])
+			if fault := cmp.Or(d.CUDA.Fault, d.CUDA.Close); fault != nil && firstSelected(r, r.Plan.OpensContext) == health.VRAM {
+				findings = append(findings, explainCUDA(r, d, d.CUDA.Library, fault))
+			}
+		}
+		results = append(results, newResult(d.Target, took, evidence, findings...))
+	}
+	return results
+}
+
+// readingOf follows vLLM: CUDA's numbers, and the host's available memory for a GPU that shares it.
+func readingOf(r *observe.Round, d *observe.Device) (reading, bool) {
+	switch c := d.CUDA; {
+	case (r.Plan.Daemon || d.Short) && d.Memory != nil:
+		return reading{*d.Memory, "nvml"}, true
+	case r.Plan.Daemon && d.SharesHost && d.HostMemory != nil && !r.Platform.WSL2:
+		return reading{*d.HostMemory, "host"}, true
+	case r.Plan.Daemon || c == nil || c.Memory == nil:
+		return reading{}, false
+	case c.Integrated && d.HostMemory != nil:
+		return reading{nvml.Memory{Total: c.Memory.Total, Free: d.HostMemory.Free}, "host"}, true
+	}
+	return reading{nvml.Memory{Total: d.CUDA.Memory.Total, Free: d.CUDA.Memory.Free}, "cuda"}, true
+}
+
+func withoutReading(r *observe.Round, d *observe.Device, evidence health.Evidence) health.Finding {
+	switch {
+	case !r.Plan.Daemon || d.GPU.Unusable():
+		if f, blocked := withoutContext(r, health.VRAM, d, evidence); blocked {
+			return f
+		}
+	case d.GPU.Fault != nil:
+		return once(r, health.VRAM, []string{health.Driver, health.VRAM}, explainNVML(r, d.GPU.Fault), "NVML does not answer for this GPU")
+	case len(d.GPU.Unanswered) > 0:
+		return Incomplete(d.GPU.Unanswered[0].Error())
+	}
+	return skip("the driver does not report this GPU's memory")
+}
+
+func judgeMemory(r *observe.Round, d *observe.Device, m reading, evidence health.Evidence) []health.Finding {
+	required, minFree := observe.Required(r.Plan, m.Total), uint64(r.Plan.Config.MinFree)
+	evidence["total_bytes"], evidence["free_bytes"], evidence["required_bytes"] = m.Total, m.Free, required
+	evidence["headroom_bytes"], evidence["source"] = int64(m.Free)-int64(required), m.source
+	evidence["holders"], evidence["holder_count"], evidence["in_use"] = holderEvidence(d), len(d.Holders), d.Working()
+
+	var findings []health.Finding
+	state := fmt.Sprintf("%s of %s free", text.Bytes(m.Free), text.Bytes(m.Total))
+	// On WSL2 Windows holds memory, and in a container the holder may be another container.
+	if r.Plan.Daemon && d.Past.Ownerless >= ownerlessReadings && !r.Platform.WSL2 && r.Platform.HostPIDs {
+		findings = append(findings, warn(health.VRAMOrphaned, text.Bytes(d.Ownerless)+" stays in use, and no process is listed",
+			"Find what still has the GPU open (fuser -v /dev/nvidia*), and end it. If there is nothing: "+resetRemedy))
+	}
+	switch {
+	case r.Plan.Daemon && m.Free < minFree:
+		return append(findings, shortfall(r, d, m, minFree, evidence))
+	case r.Plan.Daemon && (d.Working() || !d.ProcessesKnown):
+		return append(findings, pass("%s; a workload may fill its GPU", state))
+	case m.Free < required:
+		return append(findings, failIf(!r.Plan.Daemon, shortfall(r, d, m, required, evidence)))
+	case required == 0:
+		return append(findings, pass("%s; nothing is required", state))
+	case !r.Plan.Daemon && r.RanksTalk && r.Plan.Fraction > 0 && m.Free-required < ncclBytes && (d.Working() || d.Ownerless > 0):
+		findings = append(findings, warn(health.VRAMThinMargin,
+			fmt.Sprintf("only %s is to spare, and NCCL's buffers (1 to 4.5 GiB) come before vLLM's check; %s", text.Bytes(m.Free-required), describeHolders(r, d)),
+			fmt.Sprintf("Free that memory, or lower --gpu-memory-utilization to %.2f.", largestFraction(m, ncclBytes))))
+	}
+	return append(findings, pass("%s; %s asks for %s", state, requirement(r, required), text.Bytes(required)))
+}
+
+func requirement(r *observe.Round, required uint64) string {
+	if required == uint64(r.Plan.Config.MinFree) {
+		return "--min-free"
+	}
+	return fmt.Sprintf("--gpu-memory-utilization %g", r.Plan.Fraction)
+}
+
+func shortfall(r *observe.Round, d *observe.Device, m reading, required uint64, evidence health.Evidence) health.Finding {
+	var reserve uint64
+	if m.source == "nvml" {
+		reserve = min(contextBytes, m.Total/16)
+	}
+	fits := largestFraction(m, reserve)
+	evidence["short_bytes"], evidence["largest_fraction"] = required-m.Free, fits
+
+	remedy := "Free that memory or take another GPU."
+	if slices.ContainsFunc(d.Holders, func(h observe.Holder) bool { return strings.HasPrefix(h.Name, "VLLM::") }) {
+		remedy = "A vLLM process is still there: end it, or pass --wait if it is on its way out."
+	} else if len(d.Holders) == 0 && d.Ownerless == 0 && m.source != "host" {
+		remedy = "Nothing else is on the GPU: the driver and a context need the rest."
+	}
+	if required != uint64(r.Plan.Config.MinFree) && fits > 0 {
+		remedy += fmt.Sprintf(" The largest --gpu-memory-utilization that fits is %.2f.", fits)
+		if r.RanksTalk {
+			remedy += " Leave 1 to 4.5 GiB more for NCCL."
+		}
+	}
+	return fail(health.VRAMInsufficient, fmt.Sprintf("short by %s: %s of %s is free, and %s asks for %s; %s",
+		text.Bytes(required-m.Free), text.Bytes(m.Free), text.Bytes(m.Total), requirement(r, required), text.Bytes(required), describeHolders(r, d)), remedy)
+}
+
+// largestFraction rounds down to two places.
+func largestFraction(m reading, reserve uint64) float64 {
+	if m.Free <= reserve || m.Total == 0 {
+		return 0
+	}
+	return math.Floor(100*float64(m.Free-reserve)/float64(m.Total)) / 100
+}
+
+func describeHolders(r *observe.Round, d *observe.Device) string {
+	unsized := slices.ContainsFunc(d.Holders, func(h observe.Holder) bool { return h.Bytes == nil })
+	elsewhere := "another container's or a process that is ending"
+	if r.Platform.WSL2 {
+		elsewhere = "Windows'"
+	}
+	switch {
+	case d.CUDA != nil && d.CUDA.Integrated && len(d.Holders) == 0:
+		return "the GPU shares the host's memory, so any process may hold it"
+	case len(d.Holders) == 0 && d.Ownerless > 0:
+		return fmt.Sprintf("%s is held by nobody visible from here, probably %s", text.Bytes(d.Ownerless), elsewhere)
+	case len(d.Holders) > 0 && unsized:
+		return listHolders(d) + " (sizes are unavailable from this driver)"
+	case d.Ownerless > 0:
+		return fmt.Sprintf("%s, and %s by nobody visible from here", listHolders(d), text.Bytes(d.Ownerless))
+	}
+	return listHolders(d)
+}
+
+func listHolders(d *observe.Device) string {
+	if !d.ProcessesKnown && len(d.Holders) == 0 {
+		return "the driver does not list the GPU's processes"
+	}
+	if len(d.Holders) == 0 {
+		return "no process is listed"
+	}
+	var holders []string
+	for _, h := range d.Holders {
+		about := "not visible from here"
+		if h.Name != "" {
+			about = h.Name + ", user " + cmp.Or(h.User, "unknown")
+		}
+		if h.Bytes != nil {
+			about += ", " + text.Bytes(*h.Bytes)
+		}
+		holders = append(holders, fmt.Sprintf("pid %d (%s)", h.PID, about))
+	}
+	return "held by " + text.List(holders, 3)
+}
+
+type holder struct {
+	PID       int     `json:"pid"`
+	Name      string  `json:"name"`
+	User      string  `json:"user"`
+	UsedBytes *uint64 `json:"used_bytes"`
+}
+
+func holderEvidence(d *observe.Device) []holder {
+	holders := []holder{}
+	for _, h := range d.Holders[:min(len(d.Holders), maxHolders)] {
+		holders = append(holders, holder{h.PID, h.Name, h.User, h.Bytes})
+	}
+	return holders
+}

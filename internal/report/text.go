@@ -1,0 +1,191 @@
+package report
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/text"
+)
+
+// maxVariants bounds the summaries and remedies shown for one problem; the JSON has them all.
+const maxVariants = 8
+
+type page struct {
+	strings.Builder
+	Style
+	report  *health.Report
+	results map[[2]string]*health.Result // by probe and target
+}
+
+func renderText(r *health.Report, style Style) string {
+	p := &page{Style: style, report: r, results: map[[2]string]*health.Result{}}
+	for i, result := range r.Results {
+		p.results[[2]string{result.Probe, result.Target}] = &r.Results[i]
+	}
+	if r.Plan != "" {
+		p.paragraph("Plan: ", r.Plan)
+	}
+	p.gpuTable()
+	p.portTable()
+	p.notes()
+	problems := problemsOf(r)
+	for _, problem := range problems {
+		p.problem(problem)
+	}
+	if len(problems) > 0 {
+		p.WriteString("\n")
+	}
+	p.verdict(problems)
+	return p.String()
+}
+
+var (
+	colors = map[health.Status]string{health.Pass: "32", health.Warn: "33", health.Unknown: "35", health.Fail: "1;31", health.Skip: "2"}
+	words  = map[health.Status]string{health.Pass: "ok", health.Warn: "WARN", health.Unknown: "?", health.Fail: "FAIL", health.Skip: "skip"}
+)
+
+func (p *page) paint(status health.Status, s string) string {
+	if !p.Color || colors[status] == "" {
+		return s
+	}
+	return "\x1b[" + colors[status] + "m" + s + "\x1b[0m"
+}
+
+// paragraph wraps prose under its label, and leaves an indented line, which is a command, whole.
+func (p *page) paragraph(label, body string) {
+	indent := strings.Repeat(" ", min(len(label), 7))
+	for line := range strings.SplitSeq(body, "\n") {
+		command := strings.HasPrefix(line, "  ")
+		line = text.Clean(line, 4096)
+		if command {
+			line = "  " + line
+		}
+		for !command && p.Width > 0 && len(label)+len(line) > p.Width {
+			cut := strings.LastIndexByte(line[:max(p.Width-len(label), 0)], ' ')
+			if cut <= 0 {
+				if cut = strings.IndexByte(line, ' '); cut <= 0 {
+					break
+				}
+			}
+			p.WriteString(label + line[:cut] + "\n")
+			label, line = indent, line[cut+1:]
+		}
+		p.WriteString(label + line + "\n")
+		label = indent
+	}
+}
+
+// grouping collects names under each distinct text, in the order of first sight.
+type grouping struct {
+	texts []string
+	names map[string][]string
+}
+
+func (g *grouping) add(s, name string) {
+	if g.names == nil {
+		g.names = map[string][]string{}
+	}
+	if g.names[s] == nil {
+		g.texts = append(g.texts, s)
+	}
+	if !slices.Contains(g.names[s], name) {
+		g.names[s] = append(g.names[s], name)
+	}
+}
+
+// notes shows what a table's "ok" and "skip" leave out.
+func (p *page) notes() {
+	var tightest *health.Result
+	least := int64(math.MaxInt64)
+	var libraries, skips grouping
+	for i, r := range p.report.Results {
+		if headroom, ok := health.Get[int64](r.Evidence, "headroom_bytes"); ok && r.Status == health.Pass && headroom < least {
+			tightest, least = &p.report.Results[i], headroom
+		}
+		if library, _ := health.Get[string](r.Evidence, "library"); library != "" && r.Probe == health.CUDAContext {
+			if layers, _ := health.Get[[]string](r.Evidence, "layers"); len(layers) > 0 {
+				library += ", under " + strings.Join(layers, " and ")
+			}
+			libraries.add(library, r.Target)
+		}
+		switch {
+		case r.Status == health.Pass && r.Target == health.Node:
+			p.paragraph(text.Clean(r.Probe, 32)+": ", r.Summary)
+		case r.Status == health.Skip && !strings.Contains(r.Summary, "; see ") && (r.Probe != health.Launch || p.report.Plan != ""):
+			skips.add(r.Summary, r.Probe)
+		}
+	}
+	for _, library := range libraries.texts {
+		p.paragraph("libcuda: ", library)
+	}
+	if tightest != nil {
+		p.paragraph("vram: ", tightest.Target+" has the least room: "+tightest.Summary)
+	}
+	for _, why := range skips.texts[:min(len(skips.texts), maxVariants)] {
+		p.paragraph("skipped ", strings.Join(skips.names[why], ", ")+": "+why)
+	}
+}
+
+func (p *page) problem(problem *problem) {
+	var probes, summaries, remedies, targets grouping
+	for i, r := range problem.results {
+		name := r.Target
+		if uuid, _ := health.Get[string](r.Evidence, "uuid"); uuid != "" && len(problem.results) <= 2 {
+			name += " (" + uuid + ")"
+		}
+		probes.add("", r.Probe)
+		targets.add("", name)
+		summaries.add(problem.findings[i].Summary, r.Target)
+		remedies.add(problem.findings[i].Remedy, r.Target)
+	}
+	first := problem.findings[0]
+	heading := fmt.Sprintf("%s: %s on %s", strings.Join(probes.names[""], ", "), first.Code, text.List(targets.names[""], 8))
+	p.WriteString("\n" + p.paint(first.Status, strings.ToUpper(text.Clean(string(first.Status), 8))) + " " + text.Clean(heading, 1024) + "\n")
+	p.variants("  ", summaries)
+	p.variants("  fix: ", remedies)
+}
+
+func (p *page) variants(label string, g grouping) {
+	for _, s := range g.texts[:min(len(g.texts), maxVariants)] {
+		if len(g.texts) > 1 {
+			s = text.List(g.names[s], 4) + ": " + s
+		}
+		if s != "" {
+			p.paragraph(label, s)
+		}
+	}
+	if more := len(g.texts) - maxVariants; more > 0 {
+		p.paragraph(label, fmt.Sprintf("and %d more; see --format json", more))
+	}
+}
+
+func (p *page) verdict(problems []*problem) {
+	counts := map[health.Status]int{}
+	for _, problem := range problems {
+		counts[problem.findings[0].Status]++
+	}
+	var parts []string
+	for _, kind := range []struct {
+		status health.Status
+		noun   string
+	}{{health.Fail, "failure"}, {health.Unknown, "unfinished check"}, {health.Warn, "warning"}} {
+		if counts[kind.status] > 0 {
+			parts = append(parts, text.Count(counts[kind.status], kind.noun))
+		}
+	}
+	status := map[health.Verdict]health.Status{health.Healthy: health.Pass, health.Unhealthy: health.Fail, health.Undetermined: health.Unknown}[p.report.Verdict]
+	switch {
+	case status == health.Fail && counts[health.Fail] == 0:
+		parts = append(parts, "--strict")
+	case status == health.Unknown && len(problems) == 0:
+		parts = append(parts, "nothing was checked")
+	}
+	p.WriteString("Verdict: " + p.paint(status, text.Clean(string(p.report.Verdict), 16)))
+	if len(parts) > 0 {
+		p.WriteString(" (" + strings.Join(parts, ", ") + ")")
+	}
+	p.WriteString("\n")
+}

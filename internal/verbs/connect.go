@@ -1,0 +1,163 @@
+package verbs
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"syscall"
+	"time"
+
+	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/worker"
+)
+
+// End is a port with the address that an exchange uses on it.
+type End struct {
+	Device    string
+	Port      int
+	MTU       int
+	LID       uint16
+	GID       GID
+	Global    bool // packets carry a GRH
+	PKeyIndex int
+}
+
+// Name is the port's target.
+func (e End) Name() string { return PortName(e.Device, e.Port) }
+
+// Path is one direction between two ports, or a port's loopback.
+type Path struct {
+	From, To End
+	Patience time.Duration // for one completion, which may never come
+	AtOnce   int           // how many exchanges may run beside each other
+}
+
+// Stage is how far an exchange got.
+type Stage string
+
+const (
+	Setup        Stage = "setup"         // each end alone
+	Connect      Stage = "connect"       // the source finds the destination
+	ConnectBack  Stage = "connect_back"  // and the destination the source
+	SmallPackets Stage = "small_packets" // one SEND that fits any MTU
+	FullPackets  Stage = "full_packets"  // SEND, RDMA WRITE and READ
+	Teardown     Stage = "teardown"
+)
+
+// Attempt is the record of an exchange, beside its fault if it had one.
+type Attempt struct {
+	Stage Stage
+	Took  time.Duration
+}
+
+func tryPaths(paths []Path, emit func(worker.Answer[Attempt])) error {
+	if _, err := deviceList(); err != nil {
+		return err
+	}
+	inParallel(len(paths), min(max(paths[0].AtOnce, 1), worker.MaxCalls), func(i int) {
+		start := time.Now()
+		stage, err := Exchange(paths[i], newHostBuffer)
+		emit(worker.Answer[Attempt]{Index: i, Value: Attempt{stage, time.Since(start)}, Final: true, Fault: worker.AsFault(err)})
+	})
+	return nil
+}
+
+// endpoint is one end's queue pair and memory.
+type endpoint struct {
+	End
+	buffer Buffer
+	region libibverbs.Region
+	queue  libibverbs.CompletionQueue
+	pair   libibverbs.QueuePair
+	psn    uint32
+}
+
+// exchange owns everything that it makes, and has one teardown.
+type exchange struct {
+	Path
+	from, to endpoint
+	undo     []func() error
+	lastID   uint64
+}
+
+// Exchange connects two queue pairs, moves checked data between them and destroys them.
+func Exchange(path Path, newBuffer func() (Buffer, error)) (Stage, error) {
+	x := &exchange{Path: path, from: endpoint{End: path.From}, to: endpoint{End: path.To}}
+	stage, err := x.run(newBuffer)
+	for _, undo := range slices.Backward(x.undo) {
+		err = cmp.Or(err, undo())
+	}
+	return stage, err
+}
+
+func (x *exchange) run(newBuffer func() (Buffer, error)) (Stage, error) {
+	for _, step := range []struct {
+		stage Stage
+		do    func() error
+	}{
+		{Setup, func() error { return x.prepare(&x.from, sender, newBuffer) }},
+		{Setup, func() error { return x.prepare(&x.to, receiver, newBuffer) }},
+		{Connect, func() error { return x.connect(&x.from, &x.to) }},
+		{ConnectBack, func() error { return x.connect(&x.to, &x.from) }},
+		{Setup, func() error { return x.from.pair.ToReadyToSend(x.from.psn) }},
+		{Setup, func() error { return x.to.pair.ToReadyToSend(x.to.psn) }},
+		{SmallPackets, func() error { return x.send(smallPayload) }},
+		{FullPackets, func() error { return x.send(x.fullPayload()) }},
+		{FullPackets, x.writeAndRead},
+	} {
+		if err := step.do(); err != nil {
+			return step.stage, err
+		}
+	}
+	return Teardown, nil
+}
+
+func (x *exchange) prepare(e *endpoint, s side, newBuffer func() (Buffer, error)) error {
+	domain, err := openDomain(e.Device, s)
+	if err != nil {
+		return err
+	}
+	if e.buffer, err = newBuffer(); err != nil {
+		return err
+	}
+	x.undo = append(x.undo, e.buffer.Free)
+	if e.region, err = e.buffer.Register(domain); err != nil {
+		return err
+	}
+	x.undo = append(x.undo, e.region.Deregister)
+	if e.queue, err = domain.CreateCompletionQueue(); err != nil {
+		return err
+	}
+	x.undo = append(x.undo, e.queue.Destroy)
+	if e.pair, err = domain.CreateQueuePair(e.queue); err != nil {
+		return err
+	}
+	x.undo = append(x.undo, e.pair.Destroy)
+	e.psn = rand.Uint32N(1 << 24)
+	return e.pair.ToInit(e.Port, e.PKeyIndex)
+}
+
+func (x *exchange) mtu() int { return min(x.From.MTU, x.To.MTU) }
+
+func (x *exchange) connect(e, peer *endpoint) error {
+	route := libibverbs.Route{
+		Port: e.Port, MTU: x.mtu(), PeerLID: peer.LID,
+		Global: e.Global || peer.Global, GIDIndex: e.GID.Index, PeerGID: peer.GID.Address,
+	}
+	err := e.pair.ToReadyToReceive(route, peer.pair, peer.psn)
+	if worker.AsFault(err).Returned(int(syscall.ETIMEDOUT)) { // one lost ARP looks the same
+		err = e.pair.ToReadyToReceive(route, peer.pair, peer.psn)
+	}
+	return err
+}
+
+// TakesDMABuf asks as NCCL does: with a bad descriptor, which only a driver that has the call finds bad.
+func TakesDMABuf(e End) (bool, error) {
+	domain, err := openDomain(e.Device, sender)
+	if err != nil {
+		return false, err
+	}
+	_, err = domain.RegisterDMABuf(-1, 0, 0)
+	fault := worker.AsFault(err)
+	return !fault.Of(worker.Unsupported) && !fault.Returned(int(syscall.EOPNOTSUPP)) && !fault.Returned(int(syscall.EPROTONOSUPPORT)), nil
+}

@@ -1,0 +1,149 @@
+package verbs
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/vishvananda/netlink"
+
+	"gpuhealthd/internal/host"
+)
+
+// linkAddresses holds the addresses of this namespace's links, by index.
+type linkAddresses map[int]link
+
+type link struct {
+	name      string
+	addresses []netip.Prefix
+}
+
+func readAddresses() linkAddresses {
+	links := linkAddresses{}
+	read("the network devices", "", func() {
+		interfaces, err := net.Interfaces()
+		addresses, addressErr := netlink.AddrList(nil, netlink.FAMILY_ALL)
+		if err != nil || addressErr != nil {
+			return
+		}
+		for _, i := range interfaces {
+			links[i.Index] = link{name: i.Name}
+		}
+		for _, address := range addresses {
+			l := links[address.LinkIndex]
+			bits, _ := address.Mask.Size()
+			l.addresses = append(l.addresses, netip.PrefixFrom(toAddr(address.IP), bits))
+			links[address.LinkIndex] = l
+		}
+	})
+	return links
+}
+
+// subnet returns the GID's subnet, and whether its link is here and does not have that address.
+// A link-local GID is made from the MAC address, whether the link has it or not.
+func (l linkAddresses) subnet(name string, gid GID) (subnet netip.Prefix, lacking bool) {
+	found := l[gid.Ifindex]
+	if found.name != name || gid.Address.IsLinkLocalUnicast() {
+		return subnet, false
+	}
+	for _, address := range found.addresses {
+		if address.Addr() == gid.Address {
+			return address.Masked(), false
+		}
+	}
+	return subnet, true
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip)
+	return address.Unmap()
+}
+
+// RouteRequest asks how the kernel would get from some ports to others.
+type RouteRequest struct {
+	Host  host.Host
+	Paths []Path
+}
+
+// Route is the kernel's view of one direction of a RoCE path.
+type Route struct {
+	Known         bool // the kernel could be asked
+	Found         bool
+	Gateway       netip.Addr
+	GatewaySilent bool
+	ARP           ARP // of the destination's network device
+}
+
+// ARP holds the settings in force for a network device, "all" taken into account.
+type ARP struct {
+	AcceptLocal  bool
+	RPFilter     int64
+	Ignore       int64
+	IgnoreForAll int64
+}
+
+// DropsLocal reports whether a request from another port of this host goes unanswered.
+func (a ARP) DropsLocal() bool { return !a.AcceptLocal || a.RPFilter == 1 || a.Ignore > 1 }
+
+func readRoutes(request RouteRequest) ([]Route, error) {
+	routes := make([]Route, len(request.Paths))
+	handle, err := netlink.NewHandle(syscall.NETLINK_ROUTE)
+	if err != nil {
+		return routes, err
+	}
+	defer handle.Close()
+	links := readAddresses()
+	var neighbours []netlink.Neigh
+	read("the neighbour table", "", func() { neighbours, _ = handle.NeighList(0, netlink.FAMILY_ALL) })
+	settings := map[string]ARP{}
+	for i, path := range request.Paths {
+		if name := path.From.GID.Netdev; name == "" || links[path.From.GID.Ifindex].name != name {
+			continue
+		}
+		read("the routes", "", func() { routes[i] = lookUp(handle, path, neighbours) })
+		netdev := path.To.GID.Netdev
+		if _, ok := settings[netdev]; !ok {
+			settings[netdev] = readARP(request.Host, netdev)
+		}
+		routes[i].ARP = settings[netdev]
+	}
+	return routes, nil
+}
+
+// lookUp pins the lookup to the source's device, as the kernel does for RoCE. Without
+// that the answer is "local"; without FIBMatch, IPv4 assumes that the peer is on the link.
+func lookUp(handle *netlink.Handle, path Path, neighbours []netlink.Neigh) Route {
+	from := path.From.GID
+	found, err := handle.RouteGetWithOptions(path.To.GID.Address.AsSlice(), &netlink.RouteGetOptions{
+		SrcAddr: from.Address.AsSlice(), OifIndex: from.Ifindex, FIBMatch: true,
+	})
+	if err != nil || len(found) == 0 {
+		return Route{Known: errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH)}
+	}
+	route := Route{Known: true, Found: true, Gateway: toAddr(found[0].Gw)}
+	for _, hop := range found[0].MultiPath {
+		if hop.LinkIndex == from.Ifindex {
+			route.Gateway = toAddr(hop.Gw)
+		}
+	}
+	route.GatewaySilent = route.Gateway.IsValid() && slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool {
+		return n.LinkIndex == from.Ifindex && toAddr(n.IP) == route.Gateway && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) != 0
+	})
+	return route
+}
+
+func readARP(h host.Host, netdev string) ARP {
+	setting := func(name string) (all, inForce int64) {
+		all, _ = host.ReadInt(h.Proc("sys/net/ipv4/conf/all", name))
+		own, _ := host.ReadInt(h.Proc("sys/net/ipv4/conf", netdev, name))
+		return all, max(all, own)
+	}
+	var arp ARP
+	_, acceptLocal := setting("accept_local")
+	arp.AcceptLocal = acceptLocal != 0
+	_, arp.RPFilter = setting("rp_filter")
+	arp.IgnoreForAll, arp.Ignore = setting("arp_ignore")
+	return arp
+}

@@ -1,0 +1,119 @@
+package verbs
+
+import (
+	"bytes"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+
+	"gpuhealthd/internal/host"
+	"gpuhealthd/internal/text"
+)
+
+// VPD is what an adapter's vital product data says of its purpose.
+type VPD string
+
+const (
+	VPDNotRead    VPD = ""
+	VPDUnreadable VPD = "unreadable" // only root may read it
+	VPDOrdinary   VPD = "ordinary"
+	VPDManagement VPD = "management" // it leads to the NVSwitches, not to a fabric
+)
+
+// Netdev is the network device under a RoCE port.
+type Netdev struct {
+	Name        string
+	VRF         string
+	DeadMembers []string // of a bond
+	LinkLosses  int64
+}
+
+func (d *Device) readSysfs(request DeviceRequest, addresses linkAddresses) {
+	h := request.Host
+	dir := h.Sys("class/infiniband", d.Name)
+	d.PCI = host.PCIAddress(host.LinkName(dir + "/device"))
+	d.Model = host.Read(dir+"/device/device") + host.Read(dir+"/board_id")
+	if parents := host.List(dir + "/device/physfn/infiniband"); len(parents) > 0 {
+		d.Parent = parents[0]
+	}
+	if d.PCI != "" && slices.ContainsFunc(d.Ports, func(p Port) bool { return !p.Ethernet }) {
+		functions, _ := filepath.Glob(h.Sys("bus/pci/devices", host.PCISlot(d.PCI)+".[0-7]"))
+		d.Functions = len(functions)
+		if request.ReadVPD {
+			d.VPD = readVPD(functions)
+		}
+	}
+	for i := range d.Ports {
+		p := &d.Ports[i]
+		portDir := filepath.Join(dir, "ports", strconv.Itoa(p.Number))
+		if p.Ethernet {
+			p.readNetdevs(h, portDir, addresses)
+		}
+		if !p.Up() || len(p.GIDs) == 0 {
+			continue
+		}
+		_, _ = fmt.Sscan(host.Read(portDir+"/rate"), &p.Rate) // "400 Gb/sec (4X NDR)"
+		p.Counters = map[string]int64{}
+		for _, name := range request.Counters {
+			if value, ok := host.ReadInt(filepath.Join(portDir, name)); ok {
+				p.Counters[name] = value
+			}
+		}
+	}
+}
+
+// readVPD reads every function of one PCI device, as only one of them may carry the mark.
+func readVPD(functions []string) VPD {
+	vpd := VPDOrdinary
+	for _, function := range functions {
+		data, err := host.ReadBytes(function+"/vpd", 1024)
+		if bytes.Contains(data, []byte("SMDL=SW_MNG")) {
+			return VPDManagement
+		}
+		if err != nil {
+			vpd = VPDUnreadable
+		}
+	}
+	return vpd
+}
+
+func (p *Port) readNetdevs(h host.Host, portDir string, addresses linkAddresses) {
+	for i := range p.GIDs {
+		gid := &p.GIDs[i]
+		name := host.Read(filepath.Join(portDir, "gid_attrs/ndevs", strconv.Itoa(gid.Index)))
+		gid.Netdev = text.Clean(name, 16)
+		ifindex, _ := host.ReadInt(h.Sys("class/net", name, "ifindex"))
+		// Two pods can each have a net1 with one index; the address tells them apart.
+		gid.Subnet, gid.Foreign = addresses.subnet(name, *gid)
+		gid.Foreign = gid.Foreign || name == "" || int(ifindex) != gid.Ifindex
+		if !gid.Foreign && p.Netdev.Name == "" {
+			p.Netdev = readNetdev(h.Sys("class/net", name))
+		}
+	}
+}
+
+// isVRF asks netlink too, as older kernels do not tell in sysfs.
+func isVRF(name, dir string) bool {
+	link, err := netlink.LinkByName(name)
+	return err == nil && link.Type() == "vrf" || strings.Contains(host.Read(dir+"/uevent"), "DEVTYPE=vrf")
+}
+
+func readNetdev(dir string) Netdev {
+	netdev := Netdev{Name: text.Clean(filepath.Base(dir), 16)}
+	netdev.LinkLosses, _ = host.ReadInt(dir + "/carrier_down_count")
+	if master := host.LinkName(dir + "/master"); master != "" && isVRF(master, dir+"/master") {
+		netdev.VRF = text.Clean(master, 16)
+	}
+	// The port's first GID may be the bond's or a member's.
+	members := host.Read(dir+"/bonding/slaves") + " " + host.Read(dir+"/master/bonding/slaves")
+	for _, member := range strings.Fields(members) {
+		if status := host.Read(filepath.Join(filepath.Dir(dir), member, "bonding_slave/mii_status")); status != "" && status != "up" {
+			netdev.DeadMembers = append(netdev.DeadMembers, text.Clean(member, 16))
+		}
+	}
+	return netdev
+}

@@ -1,0 +1,130 @@
+package verbs
+
+import (
+	"fmt"
+	"time"
+
+	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/pattern"
+	"gpuhealthd/internal/worker"
+)
+
+const (
+	smallPayload = 64
+	fullPackets  = 3
+	// MaxPayload is three of the largest packets, and a short one.
+	MaxPayload = fullPackets*4096 + smallPayload
+)
+
+func (x *exchange) fullPayload() int { return fullPackets*x.mtu() + smallPayload }
+
+func (x *exchange) send(size int) error {
+	name := fmt.Sprintf("a SEND of %d bytes", size)
+	payload, err := x.fill(size)
+	if err != nil {
+		return err
+	}
+	// The receive goes first: other monitors take any receiver-not-ready retry for a fault.
+	x.lastID++
+	receiveID := x.lastID
+	if err := x.to.pair.PostReceive(receiveID, x.to.region, size); err != nil {
+		return err
+	}
+	if err := x.transfer(name, libibverbs.Send, size); err != nil {
+		return err
+	}
+	received, err := x.await(&x.to, "the receive for "+name, receiveID)
+	if err != nil {
+		return err
+	}
+	if received.Bytes != size {
+		return x.to.fault(worker.WrongData, name, fmt.Sprintf("arrived as %d bytes", received.Bytes))
+	}
+	return x.to.holds(name, payload)
+}
+
+// writeAndRead checks the WRITE only after the READ, which pushes it all the way into memory.
+func (x *exchange) writeAndRead() error {
+	size := x.fullPayload()
+	write, read := fmt.Sprintf("an RDMA WRITE of %d bytes", size), fmt.Sprintf("an RDMA READ of %d bytes", size)
+	payload, err := x.fill(size)
+	if err != nil {
+		return err
+	}
+	if err := x.transfer(write, libibverbs.Write, size); err != nil {
+		return err
+	}
+	if err := x.from.buffer.Store(make([]byte, size)); err != nil {
+		return err
+	}
+	if err := x.transfer(read, libibverbs.Read, size); err != nil {
+		return err
+	}
+	if err := x.to.holds(write, payload); err != nil {
+		return err
+	}
+	return x.from.holds(read, payload)
+}
+
+// fill puts a new payload at the source and wipes the destination.
+func (x *exchange) fill(size int) ([]byte, error) {
+	payload := pattern.Random(size)
+	if err := x.from.buffer.Store(payload); err != nil {
+		return nil, err
+	}
+	return payload, x.to.buffer.Store(make([]byte, size))
+}
+
+func (x *exchange) transfer(name string, op libibverbs.Operation, size int) error {
+	x.lastID++
+	if err := x.from.pair.Post(x.lastID, op, x.from.region, x.to.region, size); err != nil {
+		return err
+	}
+	_, err := x.await(&x.from, name, x.lastID)
+	return err
+}
+
+func (x *exchange) await(e *endpoint, name string, id uint64) (libibverbs.Completion, error) {
+	deadline := time.Now().Add(x.Patience)
+	for pause := 20 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		late := time.Now().After(deadline) // before the poll, so that a stalled worker looks once more
+		c, found, err := e.queue.Poll()
+		switch {
+		case err != nil:
+			return c, err
+		case found && c.Status != 0:
+			fault := e.fault(worker.Completion, name, fmt.Sprintf("ended in %s (status %d, vendor error %#x)", c.StatusName(), c.Status, c.VendorError))
+			fault.Code, fault.Name = c.Status, c.StatusName()
+			return c, fault
+		case found && c.ID != id:
+			return c, e.fault(worker.WrongData, name, "completed under another request's id")
+		case found:
+			return c, nil
+		case late:
+			return c, e.fault(worker.NoAnswer, name, "had no completion within "+x.Patience.String())
+		}
+		time.Sleep(pause)
+	}
+}
+
+// holds looks twice, since data for a GPU can land just after its completion.
+func (e *endpoint) holds(name string, payload []byte) error {
+	got := make([]byte, len(payload))
+	for again := true; ; again = false {
+		if err := e.buffer.Load(got); err != nil {
+			return err
+		}
+		difference := pattern.Compare(got, payload)
+		if difference == "" {
+			return nil
+		}
+		if !again {
+			return e.fault(worker.WrongData, name, difference)
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func (e *endpoint) fault(kind worker.Kind, name, detail string) *worker.Fault {
+	return &worker.Fault{Kind: kind, Call: name, Target: e.Device, Detail: detail}
+}

@@ -1,0 +1,139 @@
+// Package verbs reads the RDMA ports and moves data between them, in a worker. It judges nothing.
+// It reads sysfs and netlink there too, as a hung adapter can block either.
+package verbs
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"syscall"
+
+	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/host"
+	"gpuhealthd/internal/worker"
+)
+
+// The jobs of an RDMA worker.
+var (
+	List        = worker.NewStream("verbs.list", list)
+	ReadDevices = worker.NewStream("verbs.read-devices", readDevices)
+	TryPaths    = worker.NewStream("verbs.try-paths", tryPaths)
+	ReadRoutes  = worker.NewMethod("verbs.read-routes", readRoutes)
+	CloseAll    = worker.NewStream("verbs.close-all", closeAll)
+	FreeList    = worker.NewMethod("verbs.free-list", freeList)
+
+	Methods = []worker.Handler{List, ReadDevices, TryPaths, ReadRoutes, CloseAll, FreeList}
+)
+
+var deviceList = sync.OnceValues(libibverbs.GetDeviceList)
+
+// Listed is a device that sysfs or libibverbs knows of.
+type Listed struct {
+	Name     string
+	Ports    int
+	Openable bool // libibverbs leaves out a device that has no node in /dev/infiniband, or no provider
+}
+
+func list(h host.Host, emit func([]Listed)) error {
+	var listed []Listed
+	for _, name := range host.List(h.Sys("class/infiniband")) {
+		listed = append(listed, Listed{Name: name, Ports: max(len(host.List(h.Sys("class/infiniband", name, "ports"))), 1)})
+	}
+	emit(listed)
+	devices, err := deviceList()
+	if err != nil {
+		return err
+	}
+	for _, device := range devices.Devices {
+		if i := slices.IndexFunc(listed, func(l Listed) bool { return l.Name == device.Name }); i >= 0 {
+			listed[i].Openable = true
+		} else {
+			listed = append(listed, Listed{Name: device.Name, Ports: 1, Openable: true})
+		}
+	}
+	emit(listed)
+	return nil
+}
+
+func freeList(worker.None) (none worker.None, err error) {
+	devices, err := deviceList()
+	if err != nil {
+		return none, err
+	}
+	return none, devices.Free()
+}
+
+func findDevice(name string) (libibverbs.Device, error) {
+	devices, err := deviceList()
+	if err != nil {
+		return libibverbs.Device{}, err
+	}
+	for _, device := range devices.Devices {
+		if device.Name == name {
+			return device, nil
+		}
+	}
+	return libibverbs.Device{}, &worker.Fault{Kind: worker.Error, Call: "ibv_open_device", Target: name, Code: int(syscall.ENODEV), Name: "ENODEV"}
+}
+
+// The two ends of an exchange never share a context. Exchanges do: opening one is slow on mlx5.
+type side int
+
+const (
+	sender side = iota
+	receiver
+)
+
+type domainKey struct {
+	device string
+	side   side
+}
+
+var domains sync.Map // domainKey to func() (libibverbs.Domain, error)
+
+func openDomain(name string, s side) (libibverbs.Domain, error) {
+	open, _ := domains.LoadOrStore(domainKey{name, s}, sync.OnceValues(func() (libibverbs.Domain, error) {
+		device, err := findDevice(name)
+		if err != nil {
+			return libibverbs.Domain{}, err
+		}
+		context, err := device.Open()
+		if err != nil {
+			return libibverbs.Domain{}, err
+		}
+		domain, err := context.AllocDomain()
+		if err != nil {
+			_ = context.Close() // the first error is the one to report
+		}
+		return domain, err
+	}))
+	return open.(func() (libibverbs.Domain, error))()
+}
+
+// Close gives up what exchanges have opened of a device.
+func Close(device string) (err error) {
+	for _, s := range []side{sender, receiver} {
+		if open, ok := domains.LoadAndDelete(domainKey{device, s}); ok {
+			if domain, openErr := open.(func() (libibverbs.Domain, error))(); openErr == nil {
+				err = cmp.Or(err, domain.Dealloc(), domain.Close())
+			}
+		}
+	}
+	return err
+}
+
+func closeAll(devices []string, emit func(worker.Answer[worker.None])) error {
+	for i, device := range devices {
+		emit(worker.Answer[worker.None]{Index: i, Final: true, Fault: worker.AsFault(Close(device))})
+	}
+	return nil
+}
+
+// read announces the reading of kernel state that a device's driver has a hand in.
+func read(what, device string, f func()) {
+	worker.Do(worker.Call{Name: "reading " + what, Target: cmp.Or(device, health.Node)}, func() worker.None {
+		f()
+		return worker.None{}
+	})
+}

@@ -1,0 +1,57 @@
+package worker
+
+import (
+	"context"
+	"slices"
+)
+
+// Answer is what a worker says of one unit of a batch. A later answer replaces an earlier one.
+type Answer[T any] struct {
+	Index int // in the request
+	Value T
+	Final bool
+	Fault *Fault
+}
+
+// Each gets an answer for every unit. When a call ends the worker, the units that
+// touch its device get that fault, with what was known of them, and a new worker does the rest.
+func Each[U, T any](ctx context.Context, w *Worker, m Method[[]U, Answer[T]], units []U, devices func(U) []string) []Answer[T] {
+	answers := make([]Answer[T], len(units))
+	// blame settles the open units that match, and reports whether there were any.
+	blame := func(fault *Fault, matches func(U) bool) (found bool) {
+		for i, unit := range units {
+			if !answers[i].Final && matches(unit) {
+				answers[i].Fault, answers[i].Final, found = fault, true, true
+			}
+		}
+		return found
+	}
+	for i, unit := range units {
+		for _, device := range devices(unit) {
+			if fault := w.Stuck(device); fault != nil {
+				answers[i].Fault, answers[i].Final = fault, true
+			}
+		}
+	}
+	for {
+		var open []U
+		var places []int
+		for i, unit := range units {
+			if !answers[i].Final {
+				open, places = append(open, unit), append(places, i)
+			}
+		}
+		if len(open) == 0 {
+			return answers
+		}
+		faults := Stream(ctx, w, m, open, func(a Answer[T]) { answers[places[a.Index]] = a })
+		progress := false
+		for _, fault := range faults {
+			progress = blame(fault, func(unit U) bool { return slices.Contains(devices(unit), fault.Target) }) || progress
+		}
+		if !progress {
+			faults = append(faults, &Fault{Kind: Ours, Detail: "the worker gave no answer"})
+			blame(faults[0], func(U) bool { return true })
+		}
+	}
+}
