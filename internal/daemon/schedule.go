@@ -79,6 +79,7 @@ func (s *schedule) due(now time.Time) []string {
 
 // record takes a round's report. A new failure counts only once a second try has found one too.
 func (s *schedule) record(report *health.Report, now time.Time) {
+	wasReady := s.report(now).Verdict == health.Healthy
 	byProbe := map[string][]health.Result{}
 	for _, result := range report.Results {
 		byProbe[result.Probe] = append(byProbe[result.Probe], result)
@@ -97,6 +98,9 @@ func (s *schedule) record(report *health.Report, now time.Time) {
 		case e == nil: // a reload has dropped it
 		case !e.suspect && slices.ContainsFunc(results, func(r health.Result) bool { return s.isNews(e, r) }):
 			e.suspect, e.due = true, now.Add(min(confirmAfter, s.interval(run.Probe)))
+			if !wasReady && !slices.ContainsFunc(e.results, s.blocks) {
+				e.results = nil // the second try keeps a node ready, and must not make one so
+			}
 		case outdated && !e.suspect:
 		default:
 			*e = entry{reported: now, run: run, results: results, basis: basis(run.Probe, report)}
