@@ -11,21 +11,26 @@ import (
 	"gpuhealthd/internal/health"
 )
 
-const readyPoll = time.Second
+const (
+	readyPoll = time.Second
+	// extendStart moves the unit's start timeout to at least 10 s from now.
+	extendStart = "EXTEND_TIMEOUT_USEC=10000000"
+)
 
 // FollowReadiness is the main process of gpuhealthd-ready.service. It sends READY=1 once the
 // node is healthy, and from then on returns an error when it no longer is. A daemon that is
-// away, or has no results yet, gets the time of patience. It returns nil when ctx ends.
+// away, or has no results yet, gets the time of patience. When ctx ends it returns nil, or
+// the reason why the node never was ready.
 func FollowReadiness(ctx context.Context, socket string, patience time.Duration) error {
 	client := Client{Socket: socket}
 	var lastHealthy time.Time
 	status := ""
-	for {
+	for ctx.Err() == nil {
 		r, err := client.Fetch(ctx)
 		if ctx.Err() != nil {
-			return nil
+			break
 		}
-		line := "waiting for the daemon"
+		line := "waiting for the daemon at " + socket
 		if err == nil {
 			line = statusLine(r)
 		}
@@ -39,8 +44,13 @@ func FollowReadiness(ctx context.Context, socket string, patience time.Duration)
 				notify(systemd.SdNotifyReady)
 			}
 			lastHealthy = time.Now()
-		case lastHealthy.IsZero(): // the unit's start timeout ends this wait
-		case err == nil && !onlyPending(r):
+		case lastHealthy.IsZero():
+			// The unit's start timeout ends this wait. It is short, so that a sick node refuses a workload
+			// promptly, and must not count while the verdict is on its way.
+			if err == nil && undecidedBy(r, health.ProbePending, health.NodeStarting) {
+				notify(extendStart)
+			}
+		case err == nil && !undecidedBy(r, health.ProbePending):
 			return fmt.Errorf("the node is %s", status)
 		case time.Since(lastHealthy) > patience:
 			return fmt.Errorf("no verdict from the daemon for %s", patience)
@@ -48,14 +58,17 @@ func FollowReadiness(ctx context.Context, socket string, patience time.Duration)
 		select {
 		case <-time.After(readyPoll):
 		case <-ctx.Done():
-			return nil
 		}
 	}
+	if lastHealthy.IsZero() && status != "" {
+		return fmt.Errorf("not ready: %s", status)
+	}
+	return nil
 }
 
-// onlyPending reports whether the daemon has found nothing wrong so far, and is not done.
-func onlyPending(r *health.Report) bool {
-	return r.Verdict == health.Undetermined &&
-		slices.ContainsFunc(r.Results, func(r health.Result) bool { return r.Code == health.ProbePending }) &&
-		!slices.ContainsFunc(r.Results, func(r health.Result) bool { return r.Status == health.Unknown && r.Code != health.ProbePending })
+// undecidedBy reports whether the daemon has found nothing wrong so far, and these codes say why it is not done.
+func undecidedBy(r *health.Report, codes ...health.Code) bool {
+	waiting := func(r health.Result) bool { return slices.Contains(codes, r.Code) }
+	return r.Verdict == health.Undetermined && slices.ContainsFunc(r.Results, waiting) &&
+		!slices.ContainsFunc(r.Results, func(r health.Result) bool { return r.Status == health.Unknown && !waiting(r) })
 }
