@@ -32,6 +32,7 @@ var (
 	ready        = metric("ready", "1 while the node is healthy and every probe's result is fresh.")
 	probeStatus  = metric("probe_status", "1 for the status that the probe has on the target, and 0 for the other four.", "probe", "target", "status")
 	finding      = metric("finding", "1 for each warning, failure and unfinished check.", "probe", "target", "code")
+	failure      = metric("failure", "1 for each of those findings that is a failure.", "probe", "target", "code")
 	probeTook    = metric("probe_duration_seconds", "How long the probe's last run took on its slowest target.", "probe")
 	probeRan     = metric("probe_last_run_timestamp_seconds", "When the probe last reported.", "probe")
 	vramTotal    = metric("vram_total_bytes", "The GPU's memory, without the driver's reserve.", "target")
@@ -92,6 +93,10 @@ func collectResult(r health.Result, add func(*Metric, float64, ...string)) {
 	for _, f := range r.Findings() {
 		if f.Status.Problem() {
 			add(finding, 1, r.Probe, r.Target, string(f.Code))
+		}
+		// probe_status cannot tell this: a failed result may also hold warnings.
+		if f.Status == health.Fail {
+			add(failure, 1, r.Probe, r.Target, string(f.Code))
 		}
 	}
 	for key, m := range map[string]*Metric{"total_bytes": vramTotal, "free_bytes": vramFree, "headroom_bytes": vramHeadroom} {
