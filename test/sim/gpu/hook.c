@@ -104,6 +104,15 @@ static void delay(long milliseconds)
 		;
 }
 
+static void touch(const char *path)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+
+	if (fd < 0)
+		sim_die("%s: %s", path, strerror(errno));
+	close(fd);
+}
+
 static int act(const struct fault *fault, struct call *call)
 {
 	static int *volatile nowhere;
@@ -139,6 +148,9 @@ static int act(const struct fault *fault, struct call *call)
 		break;
 	case ACT_FLOOD:
 		flood();
+		break;
+	case ACT_WRITE:
+		touch(fault->path);
 		break;
 	}
 	return 0;

@@ -280,11 +280,13 @@ static void read_fault(void)
 		.when = choice("when", NONE, "no-context context second-thread"),
 		.nth = number("nth", NONE, 1, INT_MAX),
 		.sm = number("sm", NONE, 0, INT_MAX),
-		.action = to_choice(action, "none error abort segv exit hang hang-hard delay corrupt drop flood"),
+		.action = to_choice(action, "none error abort segv exit hang hang-hard delay corrupt drop flood write"),
 	};
 
 	if (fault.action == ACT_ERROR || fault.action == ACT_EXIT || fault.action == ACT_DELAY)
 		fault.argument = to_number(argument ? argument : "", fault.action == ACT_ERROR, INT_MAX);
+	else if (fault.action == ACT_WRITE)
+		fault.path = strdup(argument ? argument : "");
 	else if (argument)
 		sim_die("%s takes no number", action);
 	APPEND(sim.faults, sim.fault_count) = fault;

@@ -17,7 +17,7 @@ enum { MODE_DEFAULT, MODE_PROHIBITED, MODE_EXCLUSIVE };
 enum { FABRIC_ABSENT, FABRIC_UNSUPPORTED, FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED };
 enum { KIND_COMPUTE, KIND_GRAPHICS, KIND_MPS };
 enum { WHEN_NO_CONTEXT, WHEN_CONTEXT, WHEN_SECOND_THREAD };
-enum { ACT_NONE, ACT_ERROR, ACT_ABORT, ACT_SEGV, ACT_EXIT, ACT_HANG, ACT_HANG_HARD, ACT_DELAY, ACT_CORRUPT, ACT_DROP, ACT_FLOOD };
+enum { ACT_NONE, ACT_ERROR, ACT_ABORT, ACT_SEGV, ACT_EXIT, ACT_HANG, ACT_HANG_HARD, ACT_DELAY, ACT_CORRUPT, ACT_DROP, ACT_FLOOD, ACT_WRITE };
 
 // Fields are named as the scenario's keys; README.md explains them.
 struct gpu {
@@ -46,7 +46,7 @@ struct process {
 };
 
 struct fault {
-	const char *call, *say, *print;
+	const char *call, *say, *print, *path;
 	long gpu, peer, when, nth, visible, sm; // NONE matches all
 	long action, argument, matches;
 };

@@ -1,5 +1,6 @@
 #include "call.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -14,9 +15,11 @@ int live_objects;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int trace = -1;
+static bool with_cuda;
 
 static void start(void)
 {
+	with_cuda = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
 	const char *file = getenv("VERBSIM_SCENARIO");
 	if (file && *file)
 		scenario_load(file);
@@ -71,6 +74,8 @@ static void sleep_ms(int ms)
 static bool matches(const struct fault *fault, const struct call *call)
 {
 	if (strcmp(fault->call, call->name) != 0 || (fault->op && (!call->op || strcmp(fault->op, call->op) != 0)))
+		return false;
+	if (fault->when == (with_cuda ? WITHOUT_CUDA : WITH_CUDA))
 		return false;
 	EACH(struct device, device, fault->devices)
 		if (device == call->device)

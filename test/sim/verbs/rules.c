@@ -120,6 +120,8 @@ void add_fault(const struct settings *all)
 				APPEND(fault->devices, device_named(range_name(&r, n)));
 		} else if (IS(s, "nth")) {
 			fault->nth = number(s->value, 1, INT_MAX);
+		} else if (IS(s, "when")) {
+			fault->when = WITH_CUDA + choice(s->value, (const char *const[]){"cuda", "no-cuda", NULL});
 		} else if (IS(s, "action")) {
 			set_action(fault, s->value);
 		} else if (IS(s, "op")) {

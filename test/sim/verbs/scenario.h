@@ -89,6 +89,7 @@ struct fault {
 	LIST(struct device) devices;
 	enum action action;
 	int value, nth;
+	enum { ALWAYS, WITH_CUDA, WITHOUT_CUDA } when;
 	_Atomic int seen;
 };
 
