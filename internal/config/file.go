@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -115,11 +116,12 @@ func readBounded(path string) ([]byte, error) {
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
 
 func useValue(flag *kong.Flag, node *yaml.Node, use func(*kong.Flag, string) error) error {
-	if isNull(node) || node.Kind == yaml.SequenceNode && len(node.Content) == 0 && flag.IsSlice() {
+	isList := flag.Target.Kind() == reflect.Slice // IsSlice is false for a named type
+	if isNull(node) || node.Kind == yaml.SequenceNode && len(node.Content) == 0 && isList {
 		return nil
 	}
 	var separators []string
-	if flag.IsSlice() {
+	if isList {
 		separators = []string{","}
 	}
 	if _, ok := flag.Target.Interface().(PortGroups); ok {
