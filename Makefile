@@ -1,11 +1,40 @@
 GO ?= go
 VERSION ?= $(shell scripts/version)
 C_WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Werror
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+UNIT := ./cmd/... ./csrc/... ./internal/...
 
-.PHONY: build compiler clean
+.PHONY: build run test test-quick lint ptx docs compiler clean
 
 build: compiler
 	$(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/gpuhealthd ./cmd/gpuhealthd
+
+run: build
+	@MAKE='$(MAKE)' scripts/run
+
+# The layers run one after another: each keeps the machine busy, and some count a slow call as a hang.
+test: lint build sim-gpu sim-verbs
+	$(GO) test -race $(UNIT)
+	scripts/test-layers
+
+test-quick: build
+	$(GO) test $(UNIT)
+	$(GO) test -count=1 -run 'Incident|Gate' ./test/e2e
+
+lint: compiler
+	$(GO) mod tidy -diff
+	$(GO) vet -tags guest ./...
+	lint=$$(scripts/need go $(GOLANGCI_LINT)) && $$lint run --allow-serial-runners
+	$(CC) $(C_WARNINGS) -fsyntax-only csrc/process/process.c
+	for header in csrc/lib*/calls.h; do $(CC) $(C_WARNINGS) -fsyntax-only -x c $$header || exit; done
+	command -v shellcheck >/dev/null || scripts/need apt shellcheck
+	scripts/shell-files | xargs shellcheck
+
+ptx:
+	csrc/kernels/generate/ptx >csrc/kernels/kernels.ptx.new && mv csrc/kernels/kernels.ptx.new csrc/kernels/kernels.ptx
+
+docs:
+	$(GO) test -count=1 ./test/docs -update
 
 compiler:
 	@command -v $(CC) >/dev/null || scripts/need apt gcc libc6-dev
@@ -13,4 +42,4 @@ compiler:
 clean:
 	rm -rf bin build dist
 
--include test/sim/gpu/build.mk test/sim/verbs/build.mk packaging/build.mk
+-include test/sim/gpu/build.mk test/sim/verbs/build.mk test/hardware/build.mk test/measure.mk packaging/build.mk

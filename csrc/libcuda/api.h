@@ -131,7 +131,8 @@ typedef struct {
 	struct {
 		unsigned char compressionType;
 		unsigned char gpuDirectRDMACapable;
-		unsigned char unused[6];
+		unsigned short usage;
+		unsigned char reserved[4];
 	} allocFlags;
 } CUmemAllocationProp;
 
@@ -144,7 +145,10 @@ typedef struct {
 	CUmemAllocationType allocType;
 	CUmemAllocationHandleType handleTypes;
 	CUmemLocation location;
-	uint64_t unused[9];
+	void *win32SecurityAttributes;
+	size_t maxSize;
+	unsigned short usage;
+	unsigned char reserved[54];
 } CUmemPoolProps;
 
 typedef struct {

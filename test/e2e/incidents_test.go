@@ -9,7 +9,7 @@ import (
 
 // Public incidents, each with its launch command. The unrouted rails also run on real verbs, in test/vm.
 
-func TestVirtualizedFrontend(t *testing.T) {
+func TestIncidentVirtualizedFrontend(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).GPUs("virtualized-frontend")
 	two := []string{"--", "vllm", "serve", "Qwen/Qwen3-32B", "--tensor-parallel-size", "2"}
@@ -29,7 +29,7 @@ func TestVirtualizedFrontend(t *testing.T) {
 	n.Setenv("NCCL_CUMEM_HOST_ENABLE=0").Probe(two...).Clean()
 }
 
-func TestSharedSmallGPU(t *testing.T) {
+func TestIncidentSharedSmallGPU(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).GPUs("shared-small-gpu").Process("4242", "speech-server").Write("proc/self/root/dev/dxg", "")
 	trace := n.Trace()
@@ -45,7 +45,7 @@ func TestSharedSmallGPU(t *testing.T) {
 	launch(fits[:4]).Clean()
 }
 
-func TestRentedB300(t *testing.T) {
+func TestIncidentRentedB300(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).GPUs("b300").Write("proc/self/root/.dockerenv", "")
 	n.Unprivileged = true
@@ -56,13 +56,13 @@ func TestRentedB300(t *testing.T) {
 		Clean().Has("vram gpu0 pass", "267.08 GiB of 267.69 GiB free", "0.92 asks for 246.27 GiB")
 }
 
-func TestGarbledOutputOnRTX5090(t *testing.T) {
+func TestIncidentGarbledOutputOnRTX5090(t *testing.T) {
 	t.Parallel()
 	node.New(t).GPUs("rtx5090").Probe("--", "vllm", "serve", "Qwen/Qwen3-8B", "--max-model-len", "8192").
 		Clean().Has("cuda-compute gpu0 pass", "170 of 170 SMs")
 }
 
-func TestUnroutedRailsUnderMooncake(t *testing.T) {
+func TestIncidentUnroutedRailsUnderMooncake(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).Ports("roce8-unrouted")
 	launch := []string{"--expect-gpus", "0", "--", "vllm", "serve", "m", "--kv-transfer-config", `{"kv_connector":"MooncakeConnector","kv_role":"kv_producer"}`}

@@ -4,6 +4,7 @@ package harness
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -26,6 +27,11 @@ func Skip(t testing.TB, reason string) {
 	if os.Getenv("CI") == "true" {
 		t.Fatalf("CI may not skip: %s", reason)
 	}
+	// go test shows a skip only with -v, so scripts/test-layers collects them.
+	if log, err := os.OpenFile(os.Getenv("GPUHEALTHD_TEST_SKIPS"), os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		fmt.Fprintf(log, "%s: %s\n", t.Name(), strings.Join(strings.Fields(reason), " "))
+		log.Close()
+	}
 	t.Skipf("skipped: %s", reason)
 }
 
@@ -39,7 +45,6 @@ func Binary(t testing.TB) string {
 // GPUSim builds the stand-in libcuda and libnvidia-ml and returns their folder.
 func GPUSim(t testing.TB) string {
 	t.Helper()
-	CUDAFiles(t, "any")
 	Make(t, "sim-gpu")
 	return filepath.Join(Root(), "build", "sim", "gpu")
 }
@@ -75,8 +80,8 @@ var commands sync.Map
 // once runs a command in Root the first time that this process asks for it.
 func once(t testing.TB, name string, args ...string) string {
 	t.Helper()
-	var said bytes.Buffer
 	run, _ := commands.LoadOrStore(name+" "+strings.Join(args, " "), sync.OnceValues(func() (string, error) {
+		var said bytes.Buffer
 		cmd := exec.Command(name, args...)
 		cmd.Dir = Root()
 		cmd.Stderr = io.MultiWriter(os.Stderr, &said)

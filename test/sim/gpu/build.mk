@@ -2,7 +2,7 @@
 GPUSIM := test/sim/gpu
 GPUSIM_OUT ?= build/sim/gpu
 # Asked for once, and only when something is compiled.
-GPUSIM_CUDA ?= $(eval GPUSIM_CUDA := $$(shell scripts/cuda-files any))$(GPUSIM_CUDA)
+GPUSIM_HEADERS ?= $(eval GPUSIM_HEADERS := $$(shell $(GPUSIM)/headers))$(GPUSIM_HEADERS)
 
 gpusim_objects = $(patsubst $(GPUSIM)/%.c,$(GPUSIM_OUT)/%.o,$(wildcard $(addprefix $(GPUSIM)/,$(1))))
 GPUSIM_OPTIMIZE := -O2
@@ -13,8 +13,8 @@ GPUSIM_LIBS := $(foreach dir,$(GPUSIM_OUT) $(GPUSIM_OUT)-470,$(dir)/libcuda.so.1
 sim-gpu: $(GPUSIM_LIBS)
 
 $(GPUSIM_OUT)/%.o: $(GPUSIM)/%.c $(wildcard $(GPUSIM)/*.h) $(GPUSIM)/build.mk | compiler
-	@test -n "$(GPUSIM_CUDA)" && mkdir -p $(@D)
-	$(CC) $(GPUSIM_OPTIMIZE) $(C_WARNINGS) -D_GNU_SOURCE -fPIC -fvisibility=hidden -isystem $(GPUSIM_CUDA)/include -c -o $@.$$$$ $< && mv $@.$$$$ $@
+	@test -n "$(GPUSIM_HEADERS)" && mkdir -p $(@D)
+	$(CC) $(GPUSIM_OPTIMIZE) $(C_WARNINGS) -D_GNU_SOURCE -fPIC -fvisibility=hidden $(GPUSIM_HEADERS) -c -o $@.$$$$ $< && mv $@.$$$$ $@
 
 $(GPUSIM_OUT)/cuda_launch.o: csrc/kernels/kernels.c
 $(GPUSIM_OUT)/cuda_launch.o: GPUSIM_OPTIMIZE := -O3

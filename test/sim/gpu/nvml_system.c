@@ -1,21 +1,27 @@
 // NVML's life cycle, handles and versions.
 #include "nvml_sim.h"
 
+// The handle is a pointer in NVIDIA's nvml.h, and a structure around one in go-nvml's copy.
+union handle {
+	nvmlDevice_t device;
+	uintptr_t bits;
+};
+
 static _Atomic int users;
 // A handle encodes its unit, and the count of shutdowns so that it goes stale.
 static _Atomic uintptr_t epoch = 0x5100;
 
 nvmlDevice_t unit_handle(struct unit unit)
 {
-	return (nvmlDevice_t)(epoch << 32 | unit.gpu << 8 | (unit.mig + 1) << 4);
+	return (union handle){.bits = epoch << 32 | unit.gpu << 8 | (unit.mig + 1) << 4}.device;
 }
 
 struct unit handle_unit(nvmlDevice_t handle)
 {
-	uintptr_t bits = (uintptr_t)handle;
+	uintptr_t bits = (union handle){.device = handle}.bits;
 	struct unit unit = {bits >> 8 & 0xff, (int)(bits >> 4 & 7) - 1};
 
-	if (unit.gpu < sim.gpu_count && unit_handle(unit) == handle)
+	if (unit.gpu < sim.gpu_count && (union handle){.device = unit_handle(unit)}.bits == bits)
 		return unit;
 	return (struct unit){NONE, NONE};
 }
