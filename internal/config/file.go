@@ -110,6 +110,9 @@ func readBounded(path string) ([]byte, error) {
 	if len(data) > maxFileBytes {
 		return nil, errors.New("the file is larger than 1 MiB; is it the right one?")
 	}
+	if info, _ := file.Stat(); len(data) == 0 && info != nil && info.Mode().Type() == fs.ModeNamedPipe {
+		return nil, errors.New("the pipe is empty; start its writer first, or use a file")
+	}
 	return data, err
 }
 
