@@ -21,7 +21,7 @@ var installed struct {
 }
 
 // Main is the TestMain of packages that use nodes.
-func Main(m *testing.M) {
+func Main(m interface{ Run() int }) {
 	code := m.Run()
 	if installed.dir != "" {
 		os.RemoveAll(installed.dir)
