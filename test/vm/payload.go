@@ -17,7 +17,7 @@ func (m Machine) payloadDisk(t *testing.T) string {
 	files := map[string]string{
 		"init":           filepath.Join(here, "init"),
 		"bin/gpuhealthd": harness.Binary(t),
-		"sim/gpu":        harness.GPUSim(t),
+		"sim/gpu":        gpuSim(t),
 		"scenarios":      filepath.Join(harness.Root(), "test", "sim", "scenarios"),
 	}
 	maps.Copy(files, m.Files)
@@ -29,7 +29,6 @@ func (m Machine) payloadDisk(t *testing.T) string {
 		// The lock keeps make from rewriting a file while it is copied.
 		run(t, exec.Command("flock", filepath.Join(harness.Root(), "Makefile"), "cp", "-RH", source, target))
 	}
-	check(t, os.WriteFile(filepath.Join(dir, "before-boot"), []byte(m.BeforeBoot), 0o644))
 	check(t, os.WriteFile(filepath.Join(dir, "command"), []byte(m.Command), 0o644))
 
 	compile := exec.Command("go", "test", "-c", "-tags", "guest", "-ldflags", "-s -w", "-o", filepath.Join(dir, "tests"), ".")
@@ -41,4 +40,14 @@ func (m Machine) payloadDisk(t *testing.T) string {
 	disk := filepath.Join(t.TempDir(), "payload.img")
 	run(t, exec.Command("/sbin/mke2fs", "-q", "-t", "ext4", "-O", "^has_journal,^metadata_csum", "-d", dir, disk, "512M"))
 	return disk
+}
+
+// gpuSim builds the stand-in GPU libraries so that the guest can load them, and returns their folder.
+func gpuSim(t *testing.T) string {
+	t.Helper()
+	const dir = "build/sim/gpu-guest"
+	build := exec.Command("flock", "Makefile", "make", "-s", "sim-gpu", "GPUSIM_OUT="+dir, "CC=cc -include test/vm/old-glibc.h")
+	build.Dir = harness.Root()
+	run(t, build)
+	return filepath.Join(harness.Root(), dir)
 }

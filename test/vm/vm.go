@@ -24,9 +24,8 @@ type Machine struct {
 	// Package is the folder under test/vm that holds the guest's tests.
 	Package string
 	// Systemd makes systemd the first process, instead of a script.
+	// Files must then hold "before-boot", a shell script that prepares the machine.
 	Systemd bool
-	// BeforeBoot is a shell script that runs before systemd starts.
-	BeforeBoot string
 	// Files maps further paths under /payload to files or folders of the host.
 	Files map[string]string
 	// Command is the shell script to run in /payload, where the compiled tests are ./tests.

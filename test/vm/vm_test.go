@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"gpuhealthd/test/harness"
 )
 
 var (
@@ -58,4 +62,27 @@ func (progress) Write(line []byte) (int, error) {
 
 func quote(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+func TestSystemd(t *testing.T) {
+	if testing.Short() {
+		t.Skip("boots a virtual machine")
+	}
+	deb, _ := harness.Packages(t)
+	boot(t, Machine{
+		Package: "systemd",
+		Systemd: true,
+		Files:   map[string]string{"gpuhealthd.deb": deb, "newer.deb": newerPackage(t, deb), "before-boot": "systemd/before-boot"},
+	})
+}
+
+// newerPackage repacks deb under a higher version, for the upgrade.
+func newerPackage(t *testing.T, deb string) string {
+	dir := t.TempDir()
+	repack := exec.Command("sh", "-ec", `dpkg-deb --raw-extract "$0" tree
+		sed -i 's/^Version: .*/&+newer/' tree/DEBIAN/control
+		dpkg-deb --root-owner-group -Znone --build tree newer.deb`, deb)
+	repack.Dir = dir
+	run(t, repack)
+	return filepath.Join(dir, "newer.deb")
 }

@@ -1,0 +1,58 @@
+//go:build guest
+
+package systemd
+
+import (
+	"testing"
+
+	"gpuhealthd/test/vm/guest"
+)
+
+func TestPackage(t *testing.T) {
+	healthyNode(t)
+	edited := guest.Read(configFile)
+	start(t, requiring, bound)
+
+	t.Run("an upgrade keeps the configuration and the workloads", func(t *testing.T) {
+		stillRun := undisturbed(t, ready, requiring, bound)
+		pid := property(t, daemon, "MainPID")
+		guest.Sh(t, "dpkg --install /payload/newer.deb")
+		wantText(t, guest.Sh(t, "dpkg-query --show gpuhealthd"), "+newer")
+		awaitNewDaemon(t, pid)
+		stillRun("the upgrade")
+		if now := guest.Read(configFile); now != edited {
+			t.Errorf("the configuration became:\n%s", now)
+		}
+	})
+
+	t.Run("a purge leaves nothing but the workload", func(t *testing.T) {
+		stillRuns := undisturbed(t, requiring)
+		guest.Sh(t, "dpkg --purge gpuhealthd")
+		guest.Eventually(t, "no process is left", func() bool {
+			_, code := guest.Try(t, "pgrep --full '^/usr/bin/gpuhealthd'")
+			return code == 1
+		})
+		// The folders of drop-ins are the test's own.
+		left := guest.Sh(t, `find /etc /run /var /usr/bin /usr/share /usr/lib/systemd -name '*gpuhealthd*' ! -name '*.service.d'
+			systemctl list-units --plain --no-legend 'gpuhealthd*'`)
+		if left != "" {
+			t.Errorf("left behind:\n%s", left)
+		}
+		stillRuns("the purge")
+	})
+
+	t.Run("it installs on a sick node", func(t *testing.T) {
+		play(t, sickGPU)
+		// A refusal must not be what lets apt go on.
+		dropIn(t, ready, "TimeoutStartSec=1h")
+		guest.Sh(t, "apt-get install --yes /payload/gpuhealthd.deb")
+		wantText(t, guest.Sh(t, "systemctl show --property ActiveState,UnitFileState "+daemon), "=active", "=enabled")
+		awaitVerdict(t, "unhealthy")
+		if state := property(t, ready, "ActiveState"); state != "activating" {
+			t.Errorf("the ready unit is %s", state)
+		}
+	})
+
+	guest.Write(t, configFile, edited+"\n")
+	guest.Sh(t, "systemctl reload "+daemon)
+}
