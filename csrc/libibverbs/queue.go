@@ -118,10 +118,11 @@ func (p QueuePair) ToReadyToReceive(route Route, peer QueuePair, peerPSN uint32)
 		C.IBV_QP_AV|C.IBV_QP_PATH_MTU|C.IBV_QP_DEST_QPN|C.IBV_QP_RQ_PSN|C.IBV_QP_MAX_DEST_RD_ATOMIC|C.IBV_QP_MIN_RNR_TIMER)
 }
 
-// ToReadyToSend allows eight tries of 0.27 s, which outlasts a gateway's first ARP.
+// ToReadyToSend allows seven tries of 0.27 s, which outlasts a gateway's first ARP.
+// Soft-RoCE takes a retry count of 7 for "no end".
 func (p QueuePair) ToReadyToSend(psn uint32) error {
 	return p.modify("RTS", &C.struct_ibv_qp_attr{
-		qp_state: C.IBV_QPS_RTS, sq_psn: C.uint32_t(psn), timeout: 16, retry_cnt: 7, rnr_retry: 6, max_rd_atomic: 1,
+		qp_state: C.IBV_QPS_RTS, sq_psn: C.uint32_t(psn), timeout: 16, retry_cnt: 6, rnr_retry: 6, max_rd_atomic: 1,
 	}, C.IBV_QP_SQ_PSN|C.IBV_QP_TIMEOUT|C.IBV_QP_RETRY_CNT|C.IBV_QP_RNR_RETRY|C.IBV_QP_MAX_QP_RD_ATOMIC)
 }
 

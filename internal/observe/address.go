@@ -20,6 +20,14 @@ type PinnedGID struct {
 	GID *verbs.GID
 }
 
+// Pin returns the one that decides the GID, or nil.
+func (a *Address) Pin() *PinnedGID {
+	if i := slices.IndexFunc(a.Pinned, func(p PinnedGID) bool { return p.Obeyed }); i >= 0 {
+		return &a.Pinned[i]
+	}
+	return nil
+}
+
 const fullMember = 0x8000
 
 // FullMember reports whether a P_Key is set and lets its port talk to any other member.
@@ -42,9 +50,10 @@ func chooseAddress(port *verbs.Port, pins []plan.Pin) Address {
 		if i := slices.IndexFunc(port.GIDs, func(g verbs.GID) bool { return g.Index == pin.Index }); i >= 0 {
 			pinned.GID = &port.GIDs[i]
 		}
-		if a.Pinned = append(a.Pinned, pinned); len(a.Pinned) == 1 {
-			gid = pinned.GID
-		}
+		a.Pinned = append(a.Pinned, pinned)
+	}
+	if pin := a.Pin(); pin != nil {
+		gid = pin.GID
 	}
 	if gid == nil || gid.Foreign {
 		return a

@@ -24,6 +24,11 @@ type Path struct {
 
 func (p *Path) key() string { return p.From.Name + ">" + p.To.Name }
 
+// oneSubnet reports whether the source finds the destination by ARP.
+func (p *Path) oneSubnet() bool {
+	return p.To.End.GID.Address.Is4() && p.From.End.GID.Subnet.Contains(p.To.End.GID.Address)
+}
+
 func (o *Observer) tryMesh(ctx context.Context, r *Round, w *worker.Worker) {
 	ports := slices.DeleteFunc(slices.Clone(r.Ports), func(p *Port) bool { return !p.Works() })
 	var paired []*Path
@@ -42,19 +47,29 @@ func (o *Observer) tryMesh(ctx context.Context, r *Round, w *worker.Worker) {
 	// A changed route is a reason to try a failed path again, so those are read first.
 	readRoutes(ctx, r, w, slices.DeleteFunc(slices.Clone(paired), func(p *Path) bool { return o.fabric.failures[p.key()] == nil }))
 	due := slices.DeleteFunc(paired, func(p *Path) bool { return o.fabric.holdBack(p) })
-	ends := make([]verbs.Path, len(due))
-	for i, path := range due {
+	// Ports that all ask at once overhear each other's ARP requests, which would hide that none is answered.
+	if i := slices.IndexFunc(due, (*Path).oneSubnet); i >= 0 {
+		o.tryPaths(ctx, r, w, due[i:i+1])
+	}
+	o.tryPaths(ctx, r, w, slices.DeleteFunc(slices.Clone(due), func(p *Path) bool { return p.Attempt != nil }))
+	removed := func(p *Path) bool { return p.From.Removed || p.To.Removed }
+	r.Paths, due = slices.DeleteFunc(r.Paths, removed), slices.DeleteFunc(due, removed)
+	readRoutes(ctx, r, w, slices.DeleteFunc(slices.Clone(due), func(p *Path) bool { return !p.Attempt.OnTheWire() && !p.oneSubnet() }))
+	for _, path := range due {
+		o.fabric.rememberPath(path, r.Plan.Daemon)
+		if byLuck := path.Route.DropsARP() || path.Back.DropsARP(); r.Plan.Daemon && path.Attempt.Fault == nil && !byLuck {
+			o.History.Worked[path.key()] = true
+		}
+	}
+}
+
+func (o *Observer) tryPaths(ctx context.Context, r *Round, w *worker.Worker, paths []*Path) {
+	ends := make([]verbs.Path, len(paths))
+	for i, path := range paths {
 		ends[i] = path.ends
 	}
 	for i, attempt := range o.exchange(ctx, r, w, ends) {
-		due[i].Attempt = attempt
-	}
-	readRoutes(ctx, r, w, slices.DeleteFunc(slices.Clone(due), func(p *Path) bool { return !p.Attempt.OnTheWire() }))
-	for _, path := range due {
-		o.fabric.rememberPath(path, r.Plan.Daemon)
-		if r.Plan.Daemon && path.Attempt.Fault == nil {
-			o.History.Worked[path.key()] = true
-		}
+		paths[i].Attempt = attempt
 	}
 }
 
@@ -69,8 +84,9 @@ func readRoutes(ctx context.Context, r *Round, w *worker.Worker, paths []*Path) 
 		request.Paths = append(request.Paths, p.ends, verbs.Path{From: p.ends.To, To: p.ends.From})
 	}
 	if routes, fault := worker.Ask(ctx, w, verbs.ReadRoutes, request); fault == nil {
+		r.FreeTable = routes.FreeTable
 		for i, p := range paths {
-			p.Route, p.Back = routes[2*i], routes[2*i+1]
+			p.Route, p.Back = routes.Paths[2*i], routes.Paths[2*i+1]
 		}
 	}
 }

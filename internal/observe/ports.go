@@ -34,6 +34,7 @@ type Port struct {
 	MaybeManagement bool // of the NVSwitches, where an exchange may fail on a sound node
 	Rises           Rises
 	Loopback        *Attempt
+	Removed         bool // while it was being probed
 }
 
 // Works reports whether the port has passed its loopback in this round.
@@ -73,6 +74,20 @@ func (o *Observer) findPorts(ctx context.Context, r *Round, w *worker.Worker) {
 		o.rememberPorts(r)
 	}
 	slices.SortFunc(r.Ports, func(a, b *Port) int { return text.Compare(a.Name, b.Name) })
+}
+
+// noteRemovals looks whether a device has gone under the attempts that failed, as its errors would mislead.
+func noteRemovals(ctx context.Context, r *Round, w *worker.Worker, attempts []*Attempt) {
+	if !slices.ContainsFunc(attempts, func(a *Attempt) bool { return a.Fault != nil }) {
+		return
+	}
+	devices, fault := worker.Ask(ctx, w, verbs.StillThere, r.Plan.Host)
+	for _, p := range r.Ports {
+		wasThere := slices.ContainsFunc(r.Listed, func(l verbs.Listed) bool { return l.Name == p.Device && l.InSysfs })
+		if fault == nil && wasThere && !slices.Contains(devices, p.Device) {
+			p.Removed = true
+		}
+	}
 }
 
 // VerbsAbsent reports whether the fault only says that verbs are not to be had here.

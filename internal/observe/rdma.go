@@ -3,6 +3,7 @@ package observe
 import (
 	"cmp"
 	"context"
+	"os"
 	"slices"
 	"time"
 
@@ -19,6 +20,7 @@ type RDMA struct {
 	DeviceNodes bool          // /dev/infiniband is there
 	Ports       []*Port
 	Paths       []*Path
+	FreeTable   int // see verbs.Routes
 	PortsTook   time.Duration
 	MeshTook    time.Duration
 	Memlock     uint64
@@ -39,6 +41,17 @@ func (a *Attempt) OnTheWire() bool {
 
 // patience is how long a completion may take. An adapter can need four seconds to give up.
 func patience(r *Round) time.Duration { return min(5*time.Second, r.limits.Call) }
+
+// atOnce keeps exchanges from failing for want of the locked memory that others took. They get half of the limit.
+func atOnce(r *Round) int {
+	const most, pagesOfQueues = 128, 4
+	if !r.MemlockSet {
+		return most
+	}
+	page := os.Getpagesize()
+	perEnd := ((verbs.MaxPayload+page-1)/page + pagesOfQueues) * page
+	return int(min(r.Memlock/2/uint64(2*perEnd), most))
+}
 
 func (o *Observer) observeRDMA(ctx context.Context, r *Round, loopbacksDone func()) {
 	defer loopbacksDone()
@@ -77,15 +90,9 @@ func (o *Observer) tryLoopbacks(ctx context.Context, r *Round, w *worker.Worker)
 
 // exchange tries the paths at once, and closes their devices afterwards.
 func (o *Observer) exchange(ctx context.Context, r *Round, w *worker.Worker, paths []verbs.Path) []*Attempt {
-	// Each exchange locks its buffers and queues, and must not fail for want of room that the others took.
-	const most, lockedBytes = 128, 512 << 10
-	atOnce := most
-	if r.MemlockSet {
-		atOnce = int(min(r.Memlock/lockedBytes, most))
-	}
 	var devices []string
 	for i := range paths {
-		paths[i].Patience, paths[i].AtOnce = patience(r), atOnce
+		paths[i].Patience, paths[i].AtOnce = patience(r), atOnce(r)
 		devices = append(devices, paths[i].From.Device, paths[i].To.Device)
 	}
 	attempts := make([]*Attempt, len(paths))
@@ -95,6 +102,7 @@ func (o *Observer) exchange(ctx context.Context, r *Round, w *worker.Worker, pat
 			o.fabric.disturb(paths[i].From.Name(), paths[i].To.Name())
 		}
 	}
+	defer noteRemovals(ctx, r, w, attempts)
 	if !w.Alive() {
 		return attempts
 	}

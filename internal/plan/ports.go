@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -97,25 +98,43 @@ type Pin struct {
 	Variable string
 	Index    int
 	RoCEOnly bool
+	Obeyed   bool // by the launch's transport, or by any if that is not known
 }
 
-// readPins puts first the pin that the launch's own transport obeys.
+// readPins puts first the pins that count.
 func (p *Plan) readPins() []Pin {
-	variables := []string{"NCCL_IB_GID_INDEX", "MC_GID_INDEX", "UCX_IB_GID_INDEX"}
+	const nccl, mooncake, ucx = "NCCL_IB_GID_INDEX", "MC_GID_INDEX", "UCX_IB_GID_INDEX"
+	read := []string{nccl, mooncake, ucx}
 	switch {
-	case p.Launch == nil:
-	case strings.HasPrefix(p.Launch.Transport, "Mooncake"):
-		variables = []string{variables[1], variables[0], variables[2]}
-	case strings.HasPrefix(p.Launch.Transport, "NIXL"):
-		variables = []string{variables[2], variables[0], variables[1]}
+	case p.Uses("Mooncake") && p.Getenv(mooncake) != "":
+		read = []string{mooncake}
+	case p.Uses("Mooncake"), p.Uses("NCCL") && !p.Launch.KVConnector:
+		read = []string{nccl}
+	case p.Uses("NIXL"):
+		read = []string{ucx}
+	}
+	if p.Uses("NCCL") {
+		read = append(read, nccl)
 	}
 	var pins []Pin
-	for _, variable := range variables {
-		if index, err := strconv.Atoi(strings.TrimSpace(p.Getenv(variable))); err == nil && index >= 0 {
-			pins = append(pins, Pin{variable, index, variable == "NCCL_IB_GID_INDEX"})
+	for _, variable := range slices.Concat(read, []string{nccl, mooncake, ucx}) {
+		index, err := strconv.Atoi(strings.TrimSpace(p.Getenv(variable)))
+		if err == nil && index >= 0 && !slices.ContainsFunc(pins, func(pin Pin) bool { return pin.Variable == variable }) {
+			pins = append(pins, Pin{variable, index, variable == nccl, slices.Contains(read, variable)})
 		}
 	}
 	return pins
+}
+
+// PKeyIndex is the slot of the P_Key table that NCCL or Mooncake would take.
+func (p *Plan) PKeyIndex() int {
+	nccl, mooncake := p.Getenv("NCCL_IB_PKEY"), p.Getenv("MC_PKEY_INDEX")
+	setting := cmp.Or(nccl, mooncake)
+	if p.Uses("Mooncake") {
+		setting = mooncake
+	}
+	index, _ := strconv.Atoi(strings.TrimSpace(setting))
+	return max(index, 0)
 }
 
 func (p *Plan) describeRDMA() string {

@@ -46,7 +46,11 @@ func diagnose(r *observe.Round) diagnosis {
 	for code, legs := range byCause {
 		cause, remedy := explainCause(r, code, legs, isolated)
 		summary := fmt.Sprintf("%d of %d paths fail: %s; %s", len(legs), len(tried), cause, legs[0].path.Attempt.Fault)
-		d.findings[code] = fail(code, summary, remedy+"\n"+avoidPaths)
+		remedy += "\n" + avoidPaths
+		if r.Plan.Daemon {
+			remedy += "\nAfter a repair outside this node, reload the daemon (SIGHUP) to have the paths tried again at once."
+		}
+		d.findings[code] = fail(code, summary, remedy)
 	}
 	return d
 }
@@ -85,20 +89,14 @@ func causeOf(path *observe.Path, isolated []*observe.Port) (health.Code, leg) {
 			return health.RDMAGateway, l
 		}
 	}
-	// Settings that let other ports answer are not what keeps one port out.
-	if slices.Contains(isolated, path.From) || slices.Contains(isolated, path.To) {
-		if l := legs[0]; !unresolved || !onLinkIPv4(l) || !l.route.ARP.DropsLocal() {
-			return health.RDMAPortIsolated, l
-		}
+	// A port that has overheard its peer's ARP request gets further, and can still fail.
+	if (unresolved || lost) && (there.route.DropsARP() || back.route.DropsARP()) {
+		return health.RDMAARPDropped, legs[0]
 	}
-	if l := legs[0]; unresolved && onLinkIPv4(l) && l.route.ARP.DropsLocal() {
-		return health.RDMAARPDropped, l
+	if slices.Contains(isolated, path.From) || slices.Contains(isolated, path.To) {
+		return health.RDMAPortIsolated, legs[0]
 	}
 	return health.RDMAPathFailed, legs[0]
-}
-
-func onLinkIPv4(l leg) bool {
-	return l.route.Found && !l.route.Gateway.IsValid() && l.from.End.GID.Address.Is4()
 }
 
 // perPort returns the first leg for each port that which picks.
@@ -117,9 +115,13 @@ func explainCause(r *observe.Round, code health.Code, legs []leg, isolated []*ob
 	var commands strings.Builder
 	switch code {
 	case health.RDMANoRoute:
-		for _, l := range perPort(legs, source) {
+		if legs = slices.DeleteFunc(slices.Clone(legs), func(l leg) bool { return l.route.Local }); len(legs) == 0 {
+			return "with IPv6 the kernel takes another port's address for a local one, and uses no route to it",
+				"Traffic between nodes is not affected, and no gateway route helps. For paths within this node, give the rails IPv4 addresses."
+		}
+		for i, l := range perPort(legs, source) {
 			names = append(names, l.from.End.GID.Netdev)
-			commands.WriteString("\n  " + routeCommands(l.from.End.GID, 100+slices.Index(r.Ports, l.from)))
+			commands.WriteString("\n  " + routeCommands(l.from.End.GID, r.FreeTable+i))
 		}
 		return "the kernel has no route to the other rails from " + text.List(names, 8),
 			"If the fabric routes between rails, give each a route through its gateway (another GID index does not help):" + commands.String()
@@ -131,7 +133,13 @@ func explainCause(r *observe.Round, code health.Code, legs []leg, isolated []*ob
 		}
 		return "the gateway does not answer: " + text.List(names, 8), "Check the gateway's address, and the VLAN of the switch's port, until it answers:" + commands.String()
 	case health.RDMAARPDropped:
-		for _, l := range perPort(legs, destination) {
+		var dropping []leg // also on the paths that got through by luck
+		for _, path := range r.Paths {
+			if path.Route.DropsARP() {
+				dropping = append(dropping, leg{path, path.From, path.To, path.Route})
+			}
+		}
+		for _, l := range perPort(dropping, destination) {
 			commands.WriteString("\n  " + arpCommand(l.to.End.GID.Netdev, l.route.ARP))
 		}
 		return "the ports share a subnet, and the kernel drops ARP that comes from one of this node's own addresses",
@@ -151,7 +159,7 @@ func explainCause(r *observe.Round, code health.Code, legs []leg, isolated []*ob
 	if meaning := errnoMeaning(legs[0].path.Attempt.Fault); meaning != "" {
 		return strings.TrimPrefix(meaning, ": ") + commonPort(legs), "Check that the ports' switch ports are on the VLANs that their addresses and routes assume."
 	}
-	return "packets are lost in the fabric" + commonPort(legs) + ", and nothing on this node explains it",
+	return "the exchange fails between the ports" + commonPort(legs) + ", and nothing on this node explains it",
 		"Check the switches' routes and access lists between these rails, or the InfiniBand partitions."
 }
 
@@ -198,11 +206,18 @@ func commonPort(legs []leg) string {
 	return ""
 }
 
+// roceHeaders is what a network device's MTU must have beyond the port's.
+const roceHeaders = 104
+
 func mtuRemedy(legs []leg, mtu int) string {
 	if !legs[0].from.Info.Ethernet {
 		return "Check the MTU of the partition, and of the links between the switches."
 	}
-	remedy := fmt.Sprintf("Raise the MTU of the switch ports on the way to %d or more. Until then, lower it here:", mtu+104)
+	remedy := fmt.Sprintf("Raise the MTU of the switch ports on the way to %d or more.", mtu+roceHeaders)
+	if mtu+roceHeaders <= 1500 {
+		return remedy
+	}
+	remedy += " Until then, lower it here:"
 	if p := inEveryLeg(legs); p != nil {
 		legs = []leg{{from: p}}
 	}

@@ -40,6 +40,8 @@ func explainLoopback(r *observe.Round, p *observe.Port) health.Finding {
 	fault := p.Loopback.Fault
 	f := explainVerbs(r, fault)
 	switch {
+	case p.Removed:
+		return portRemoved()
 	case p.Info.Netdev.VRF != "" && p.Loopback.OnTheWire():
 		return skip("inside the VRF " + p.Info.Netdev.VRF + " a port cannot reach itself before Linux 6.18: " + fault.Error())
 	case p.Named:
@@ -53,6 +55,10 @@ func explainLoopback(r *observe.Round, p *observe.Port) health.Finding {
 		f.Remedy = "The port has no IP address. Give it one, or leave it out with --rdma-ignore."
 	}
 	return f
+}
+
+func portRemoved() health.Finding {
+	return fail(health.RDMAPortMissing, "the device was removed during the exchange", goneRemedy)
 }
 
 // explainVerbs is for a fault within one device.

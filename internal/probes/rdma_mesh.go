@@ -32,6 +32,10 @@ func judgeMesh(r *observe.Round) []health.Result {
 			results = append(results, newResult(p.Name, 0, nil, notWorking(r, health.RDMAMesh, p)))
 			continue
 		}
+		if p.Removed {
+			results = append(results, newResult(p.Name, r.MeshTook, nil, portRemoved()))
+			continue
+		}
 		working := len(slices.DeleteFunc(slices.Clone(peers[p]), func(peer health.Peer) bool { return peer.State != health.PeerOK }))
 		f := pass("checked exchanges with %s", text.Count(working, "other port"))
 		if working == 0 {
@@ -42,6 +46,8 @@ func judgeMesh(r *observe.Round) []health.Result {
 	return results
 }
 
+const workedEarlier = "; paths that worked earlier in this boot are among them"
+
 // judgePath fills in the matrix's cell, and returns the port whose result gets a finding, if any.
 func judgePath(r *observe.Round, path *observe.Path, d diagnosis, peer *health.Peer) (*observe.Port, health.Finding) {
 	required := r.Plan.Mesh == plan.MeshRequire && !path.From.MaybeManagement && !path.To.MaybeManagement
@@ -49,11 +55,14 @@ func judgePath(r *observe.Round, path *observe.Path, d diagnosis, peer *health.P
 		peer.State, peer.Detail = health.PeerUnpaired, path.Unpaired
 		// A port with no address at all is usually just unused.
 		unconfigured := observe.FamilyOf(path.From.End.GID) == observe.LinkLocal || observe.FamilyOf(path.To.End.GID) == observe.LinkLocal
-		if !path.FamilyMix || unconfigured && !required {
+		if !path.FamilyMix || unconfigured && !required && !path.Worked {
 			return nil, health.Finding{}
 		}
-		peer.Code = health.RDMAFamilyMix
-		return path.From, failIf(required, familyMix(r))
+		f := familyMix(r)
+		if peer.Code = f.Code; path.Worked {
+			peer.State, f.Summary = health.PeerFailed, f.Summary+workedEarlier
+		}
+		return path.From, failIf(required || path.Worked, f)
 	}
 	fault := path.Attempt.Fault
 	if fault == nil {
@@ -67,7 +76,7 @@ func judgePath(r *observe.Round, path *observe.Path, d diagnosis, peer *health.P
 		f := d.findings[d.causes[path]]
 		peer.Code = f.Code
 		if path.Worked {
-			f.Summary += "; paths that worked earlier in this boot are among them"
+			f.Summary += workedEarlier
 		}
 		return path.From, failIf(required || path.Worked, f)
 	}

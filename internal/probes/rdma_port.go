@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"gpuhealthd/csrc/libibverbs"
 	"gpuhealthd/internal/health"
@@ -92,10 +91,15 @@ func missingPorts(r *observe.Round) []health.Finding {
 	default:
 		f = fail(health.RDMANoPort, "no RDMA port is usable", "Mend the ports listed here, or launch with a TCP transport.")
 	}
-	if needed {
+	switch {
+	case needed && f.Code == health.RDMANoPort:
 		f.Summary = "RDMA is required, but " + f.Summary
-	} else if f.Status = health.Skip; f.Code == health.RDMANoPort {
+	case needed:
+		f.Summary += ", and RDMA is required"
+	case f.Code == health.RDMANoPort:
 		f = skip(f.Summary)
+	default:
+		f.Status = health.Skip
 	}
 	return []health.Finding{f}
 }
@@ -116,19 +120,23 @@ func noAccess(r *observe.Round, denial *worker.Fault) health.Finding {
 		"Install ibverbs-providers, and check that the device's uverbs node was passed in.")
 }
 
+const goneRemedy = "Look in dmesg for the adapter's driver or a PCIe error."
+
 // whyUnusable fails a port only if it is known to matter: an uncabled one looks just like a dead one.
 func whyUnusable(r *observe.Round, p *observe.Port) health.Finding {
 	var f health.Finding
 	switch {
 	case p.Missing && p.WasUp:
-		f = fail(health.RDMAPortMissing, "the port is gone", "Look in dmesg for the adapter's driver or a PCIe error.")
+		f = fail(health.RDMAPortMissing, "the port is gone", goneRemedy)
 	case p.Missing:
 		return fail(health.RDMAPortMissing, "there is no such port, although "+r.Plan.PortsSource+" names it", "Compare the name with ibv_devinfo, and look in dmesg if it used to be there.")
 	case p.NoAccess:
 		if f = noAccess(r, p.Fault); !p.Named && !p.WasUp {
 			f.Status = health.Skip
 		}
-		return f
+		// A pod that was given some of the host's adapters often inherits a list of all of them.
+		givenOthers := r.Platform.Confined && len(r.Plan.Config.RDMAPorts) == 0 && slices.ContainsFunc(r.Ports, func(p *observe.Port) bool { return p.Usable })
+		return failIf(p.WasUp || !givenOthers, f)
 	case p.Fault != nil:
 		return explainVerbs(r, p.Fault)
 	case p.Unsupported != "":
@@ -139,8 +147,8 @@ func whyUnusable(r *observe.Round, p *observe.Port) health.Finding {
 		return f
 	case !p.Info.Up() || !p.Info.Ethernet && !observe.AssignedLID(p.Info.LID):
 		f = linkDown(p)
-	case len(p.Pinned) > 0 && pinFinding(p, p.Pinned[0]).Status == health.Fail:
-		return pinFinding(p, p.Pinned[0])
+	case p.Pin() != nil && pinFinding(p, *p.Pin()).Status == health.Fail:
+		return pinFinding(p, *p.Pin())
 	case p.End.PKeyIndex < 0:
 		f = fail(health.RDMAPKey, "the port is a full member of no partition, so it cannot reach others like it", "Have the subnet manager give it a full membership (partitions.conf).")
 	default:
@@ -169,8 +177,10 @@ func linkDown(p *observe.Port) health.Finding {
 	if state, ok := physicalStates[p.Info.PhysicalState]; ok {
 		summary += " (" + state + ")"
 	}
-	if name := p.Info.Netdev.Name; name != "" {
-		remedy = "Bring its interface up (ip link set " + text.Shell(name) + " up), and c" + strings.TrimPrefix(remedy, "C")
+	if netdev := p.Info.Netdev; netdev.Disabled {
+		remedy = "Bring its interface up: ip link set " + text.Shell(netdev.Name) + " up."
+	} else if p.Info.Ethernet && netdev.Name == "" { // a disabled interface has no GID by which to find it
+		remedy = "Check that its interface is up (rdma link names it), then the cable, the transceiver and the switch's port."
 	}
 	return fail(health.RDMAPortDown, summary, remedy)
 }

@@ -16,19 +16,36 @@ import (
 func addressFindings(r *observe.Round, p *observe.Port) []health.Finding {
 	var findings []health.Finding
 	for _, pinned := range p.Pinned {
-		// A pin that the launch's own transport does not read cannot break it.
-		findings = append(findings, failIf(!r.Plan.ForVLLM() || pinned.Pin == p.Pinned[0].Pin, pinFinding(p, pinned)))
+		findings = append(findings, failIf(pinned.Obeyed, pinFinding(p, pinned)))
 	}
-	if len(p.Pinned) == 0 && p.End.GID.RoCEv1 {
+	if p.Pin() == nil && p.End.GID.RoCEv1 {
 		findings = append(findings, warn(health.RDMAGIDRoCEv1, "the port has only RoCE v1 GIDs, which no router passes", "Enable RoCE v2 on the adapter."))
 	}
-	if !p.Info.Ethernet && p.End.PKeyIndex != 0 {
-		findings = append(findings, warn(health.RDMAPKey,
-			fmt.Sprintf("the P_Key at index 0 (%#04x) is not a full membership; index %d (%#04x) is", p.Info.PKeys[0], p.End.PKeyIndex, p.Info.PKeys[p.End.PKeyIndex]),
-			fmt.Sprintf("The stacks take index 0 unless told otherwise: set NCCL_IB_PKEY=%d (an index) or UCX_IB_PKEY=%#x, or have the subnet manager put that partition first.",
-				p.End.PKeyIndex, p.Info.PKeys[p.End.PKeyIndex])))
+	if !p.Info.Ethernet {
+		findings = append(findings, partitionFindings(r, p)...)
 	}
 	return findings
+}
+
+// partitionFindings checks the P_Key that NCCL and Mooncake would take. UCX finds a full membership by itself.
+func partitionFindings(r *observe.Round, p *observe.Port) []health.Finding {
+	keys, index := p.Info.PKeys, r.Plan.PKeyIndex()
+	var key uint16
+	if index < len(keys) {
+		key = keys[index]
+	}
+	if observe.FullMember(key) {
+		return nil
+	}
+	shared := slices.IndexFunc(keys, func(key uint16) bool {
+		return observe.FullMember(key) && !slices.ContainsFunc(r.Ports, func(other *observe.Port) bool {
+			return other.Usable && r.Unpaired(p, other) == "" && !slices.Contains(other.Info.PKeys, key)
+		})
+	})
+	better := max(shared, p.End.PKeyIndex)
+	return []health.Finding{warn(health.RDMAPKey,
+		fmt.Sprintf("the P_Key at index %d (%#04x) is not a full membership; index %d (%#04x) is", index, key, better, keys[better]),
+		fmt.Sprintf("Set NCCL_IB_PKEY=%d and MC_PKEY_INDEX=%[1]d, or have the subnet manager put that partition first.", better))}
 }
 
 func pinFinding(p *observe.Port, pinned observe.PinnedGID) health.Finding {
@@ -66,7 +83,7 @@ func peerFindings(r *observe.Round, p *observe.Port) []health.Finding {
 	if p.Info.MTU < mtu {
 		remedy := "Set one MTU for the partition in the subnet manager."
 		if p.Info.Ethernet {
-			remedy = fmt.Sprintf("Raise the MTU on the switch's port, and then here: ip link set %s mtu %d.", text.Shell(p.End.GID.Netdev), mtu+104)
+			remedy = fmt.Sprintf("Raise the MTU on the switch's port, and then here: ip link set %s mtu %d.", text.Shell(p.End.GID.Netdev), mtu+roceHeaders)
 		}
 		findings = append(findings, warn(health.RDMAMixedMTU, fmt.Sprintf("its MTU is %d, and its peers have %d", p.Info.MTU, mtu), remedy+apart))
 	}

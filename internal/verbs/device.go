@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"syscall"
 
 	"gpuhealthd/csrc/libibverbs"
 	"gpuhealthd/internal/host"
@@ -109,7 +110,7 @@ func readDevice(request DeviceRequest, addresses func() linkAddresses) (d Device
 		if err != nil {
 			return d, err
 		}
-		d.Ports, err = queryPorts(context, d.Name)
+		d.Ports, err = queryPorts(context, d.Name, request.Host)
 		if err = cmp.Or(err, context.Close()); err != nil {
 			return d, err
 		}
@@ -119,7 +120,7 @@ func readDevice(request DeviceRequest, addresses func() linkAddresses) (d Device
 	return d, nil
 }
 
-func queryPorts(context libibverbs.Context, device string) ([]Port, error) {
+func queryPorts(context libibverbs.Context, device string, h host.Host) ([]Port, error) {
 	count, err := context.PortCount()
 	if err != nil {
 		return nil, err
@@ -151,6 +152,13 @@ func queryPorts(context libibverbs.Context, device string) ([]Port, error) {
 		return ports, nil
 	}
 	gids, err := context.GIDs(slots)
+	// Before rdma-core 32 there is no such call, and on an old kernel one GID of another namespace fails it.
+	if fault := worker.AsFault(err); fault.Of(worker.Unsupported) || fault.Returned(int(syscall.ENODEV)) {
+		read("sysfs", device, func() { gids = readGIDs(h, ports) })
+		if len(gids) > 0 {
+			err = nil
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -67,10 +67,18 @@ type RouteRequest struct {
 	Paths []Path
 }
 
+// Routes answers a RouteRequest.
+type Routes struct {
+	Paths     []Route
+	FreeTable int // the first of a run of unused routing tables, one for each port of the request
+}
+
 // Route is the kernel's view of one direction of a RoCE path.
 type Route struct {
 	Known         bool // the kernel could be asked
 	Found         bool
+	Local         bool // IPv6 prefers the host's own address to any device, so the packets never reach the peer's port
+	OnLinkIPv4    bool
 	Gateway       netip.Addr
 	GatewaySilent bool
 	ARP           ARP // of the destination's network device
@@ -84,14 +92,16 @@ type ARP struct {
 	IgnoreForAll int64
 }
 
-// DropsLocal reports whether a request from another port of this host goes unanswered.
-func (a ARP) DropsLocal() bool { return !a.AcceptLocal || a.RPFilter == 1 || a.Ignore > 1 }
+// DropsARP reports whether the source has to ask the destination itself, which does not answer a port of its own host.
+func (r Route) DropsARP() bool {
+	return r.OnLinkIPv4 && (!r.ARP.AcceptLocal || r.ARP.RPFilter == 1 || r.ARP.Ignore > 1)
+}
 
-func readRoutes(request RouteRequest) ([]Route, error) {
+func readRoutes(request RouteRequest) (Routes, error) {
 	routes := make([]Route, len(request.Paths))
 	handle, err := netlink.NewHandle(syscall.NETLINK_ROUTE)
 	if err != nil {
-		return routes, err
+		return Routes{}, err
 	}
 	defer handle.Close()
 	links := readAddresses()
@@ -109,7 +119,19 @@ func readRoutes(request RouteRequest) ([]Route, error) {
 		}
 		routes[i].ARP = settings[netdev]
 	}
-	return routes, nil
+	var rules []netlink.Rule
+	read("the routing rules", "", func() { rules, _ = handle.RuleList(netlink.FAMILY_ALL) })
+	return Routes{routes, freeTable(rules, len(settings))}, nil
+}
+
+// freeTable returns the start of a run of table numbers that no rule has, and that avoids the kernel's own.
+func freeTable(rules []netlink.Rule, count int) int {
+	for first := 100; ; first += 100 {
+		taken := func(table int) bool { return table >= first && table < first+count }
+		if !taken(syscall.RT_TABLE_COMPAT) && !slices.ContainsFunc(rules, func(r netlink.Rule) bool { return taken(r.Table) }) {
+			return first
+		}
+	}
 }
 
 // lookUp pins the lookup to the source's device, as the kernel does for RoCE. Without
@@ -122,12 +144,16 @@ func lookUp(handle *netlink.Handle, path Path, neighbours []netlink.Neigh) Route
 	if err != nil || len(found) == 0 {
 		return Route{Known: errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EHOSTUNREACH)}
 	}
+	if found[0].Type == syscall.RTN_LOCAL {
+		return Route{Known: true, Local: true}
+	}
 	route := Route{Known: true, Found: true, Gateway: toAddr(found[0].Gw)}
 	for _, hop := range found[0].MultiPath {
 		if hop.LinkIndex == from.Ifindex {
 			route.Gateway = toAddr(hop.Gw)
 		}
 	}
+	route.OnLinkIPv4 = from.Address.Is4() && !route.Gateway.IsValid() && found[0].Via == nil
 	route.GatewaySilent = route.Gateway.IsValid() && slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool {
 		return n.LinkIndex == from.Ifindex && toAddr(n.IP) == route.Gateway && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) != 0
 	})

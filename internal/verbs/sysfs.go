@@ -3,6 +3,7 @@ package verbs
 import (
 	"bytes"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"gpuhealthd/csrc/libibverbs"
 	"gpuhealthd/internal/host"
 	"gpuhealthd/internal/text"
 )
@@ -27,6 +29,7 @@ const (
 // Netdev is the network device under a RoCE port.
 type Netdev struct {
 	Name        string
+	Disabled    bool // as by ip link set down
 	VRF         string
 	DeadMembers []string // of a bond
 	LinkLosses  int64
@@ -64,6 +67,26 @@ func (d *Device) readSysfs(request DeviceRequest, addresses linkAddresses) {
 			}
 		}
 	}
+}
+
+func readGIDs(h host.Host, ports []Port) []libibverbs.GID {
+	var gids []libibverbs.GID
+	for _, p := range ports {
+		dir := h.Sys("class/infiniband", p.Device, "ports", strconv.Itoa(p.Number))
+		for index := range p.GIDSlots {
+			slot := strconv.Itoa(index)
+			address, err := netip.ParseAddr(host.Read(dir + "/gids/" + slot))
+			if raw := address.As16(); err != nil || [8]byte(raw[8:]) == [8]byte{} {
+				continue
+			}
+			ifindex, _ := host.ReadInt(h.Sys("class/net", host.Read(dir+"/gid_attrs/ndevs/"+slot), "ifindex"))
+			gids = append(gids, libibverbs.GID{
+				Port: p.Number, Index: index, Address: address.Unmap(), Ifindex: int(ifindex),
+				RoCEv1: p.Ethernet && strings.HasSuffix(host.Read(dir+"/gid_attrs/types/"+slot), "v1"),
+			})
+		}
+	}
+	return gids
 }
 
 // readVPD reads every function of one PCI device, as only one of them may carry the mark.
@@ -105,6 +128,7 @@ func isVRF(name, dir string) bool {
 func readNetdev(dir string) Netdev {
 	netdev := Netdev{Name: text.Clean(filepath.Base(dir), 16)}
 	netdev.LinkLosses, _ = host.ReadInt(dir + "/carrier_down_count")
+	netdev.Disabled = host.Read(dir+"/carrier") == "" // the read fails then
 	if master := host.LinkName(dir + "/master"); master != "" && isVRF(master, dir+"/master") {
 		netdev.VRF = text.Clean(master, 16)
 	}

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	smallPayload = 64
+	// mlx5 has the CPU copy a receive of up to 64 bytes, which it cannot do to a GPU.
+	smallPayload = 128
 	fullPackets  = 3
 	// MaxPayload is three of the largest packets, and a short one.
 	MaxPayload = fullPackets*4096 + smallPayload

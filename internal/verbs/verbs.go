@@ -17,13 +17,14 @@ import (
 // The jobs of an RDMA worker.
 var (
 	List        = worker.NewStream("verbs.list", list)
+	StillThere  = worker.NewMethod("verbs.still-there", stillThere)
 	ReadDevices = worker.NewStream("verbs.read-devices", readDevices)
 	TryPaths    = worker.NewStream("verbs.try-paths", tryPaths)
 	ReadRoutes  = worker.NewMethod("verbs.read-routes", readRoutes)
 	CloseAll    = worker.NewStream("verbs.close-all", closeAll)
 	FreeList    = worker.NewMethod("verbs.free-list", freeList)
 
-	Methods = []worker.Handler{List, ReadDevices, TryPaths, ReadRoutes, CloseAll, FreeList}
+	Methods = []worker.Handler{List, StillThere, ReadDevices, TryPaths, ReadRoutes, CloseAll, FreeList}
 )
 
 var deviceList = sync.OnceValues(libibverbs.GetDeviceList)
@@ -32,13 +33,14 @@ var deviceList = sync.OnceValues(libibverbs.GetDeviceList)
 type Listed struct {
 	Name     string
 	Ports    int
+	InSysfs  bool
 	Openable bool // libibverbs leaves out a device that has no node in /dev/infiniband, or no provider
 }
 
 func list(h host.Host, emit func([]Listed)) error {
 	var listed []Listed
-	for _, name := range host.List(h.Sys("class/infiniband")) {
-		listed = append(listed, Listed{Name: name, Ports: max(len(host.List(h.Sys("class/infiniband", name, "ports"))), 1)})
+	for _, name := range inSysfs(h) {
+		listed = append(listed, Listed{Name: name, Ports: max(len(host.List(h.Sys("class/infiniband", name, "ports"))), 1), InSysfs: true})
 	}
 	emit(listed)
 	devices, err := deviceList()
@@ -55,6 +57,19 @@ func list(h host.Host, emit func([]Listed)) error {
 	emit(listed)
 	return nil
 }
+
+// inSysfs leaves out the devices on which the kernel itself offers no verbs: SMI sub-devices, and one that it is removing.
+// Without ib_uverbs it offers them on none, and all are listed so that the user hears of it.
+func inSysfs(h host.Host) []string {
+	devices := host.List(h.Sys("class/infiniband"))
+	var served []string
+	for _, node := range host.List(h.Sys("class/infiniband_verbs")) {
+		served = append(served, host.Read(h.Sys("class/infiniband_verbs", node, "ibdev")))
+	}
+	return slices.DeleteFunc(devices, func(name string) bool { return len(served) > 0 && !slices.Contains(served, name) })
+}
+
+func stillThere(h host.Host) ([]string, error) { return inSysfs(h), nil }
 
 func freeList(worker.None) (none worker.None, err error) {
 	devices, err := deviceList()
