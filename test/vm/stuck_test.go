@@ -1,0 +1,7 @@
+package vm
+
+import "testing"
+
+func TestStuck(t *testing.T) {
+	boot(t, Machine{Package: "stuck"})
+}
