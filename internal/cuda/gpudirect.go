@@ -14,6 +14,7 @@ import (
 type DirectRequest struct {
 	Path    verbs.Path
 	Peermem bool // nvidia_peermem is loaded
+	DMABuf  bool // the GPU offers it, and the launch would take it
 }
 
 // The ways in which an adapter gets at GPU memory.
@@ -25,7 +26,7 @@ const (
 // gpuDirect prefers dma-buf, as NCCL does. It reports the way taken, which is "" if there is none.
 func (s *session) gpuDirect(request DirectRequest, emit func(string)) error {
 	dmabuf, err := false, error(nil)
-	if s.info.DMABuf {
+	if request.DMABuf {
 		if dmabuf, err = verbs.TakesDMABuf(request.Path.From); err != nil {
 			return err
 		}

@@ -76,6 +76,12 @@ func (h Host) Closeness(a, b string) int {
 	return 2 * shared
 }
 
+// Apart reports whether two devices are known to reach each other only through the CPU.
+func (h Host) Apart(a, b string) bool {
+	pathA, pathB := h.PCIPath(a), h.PCIPath(b)
+	return len(pathA) > 2 && len(pathB) > 2 && pathA[1] != pathB[1] // their root ports
+}
+
 // SlotWidth returns the most lanes that the bridge above a device has, or 0.
 func (h Host) SlotWidth(address string) int {
 	path := h.PCIPath(address)

@@ -1,13 +1,18 @@
 package nvml
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strconv"
+	"sync"
+	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"golang.org/x/sys/unix"
 
+	"gpuhealthd/csrc/libnvml"
+	"gpuhealthd/internal/health"
 	"gpuhealthd/internal/host"
 	"gpuhealthd/internal/text"
 	"gpuhealthd/internal/worker"
@@ -15,8 +20,9 @@ import (
 
 // Request asks about one GPU.
 type Request struct {
-	Index  int
-	Health bool
+	Index          int
+	Health         bool
+	FabricPatience time.Duration // for all GPUs together
 }
 
 // Target names a GPU by NVML's index.
@@ -68,6 +74,7 @@ func readGPUs(requests []Request, emit func(worker.Answer[GPU])) error {
 	if fault := initialize(); fault != nil {
 		return fault
 	}
+	start := time.Now()
 	for i, request := range requests {
 		r := &reader{target: Target(request.Index)}
 		device := need(r, "nvmlDeviceGetHandleByIndex_v2", func() (nvml.Device, nvml.Return) { return nvml.DeviceGetHandleByIndex(request.Index) })
@@ -81,7 +88,7 @@ func readGPUs(requests []Request, emit func(worker.Answer[GPU])) error {
 		}
 		if request.Health && r.fatal == nil {
 			r = &reader{target: r.target}
-			gpu.Health = readHealth(r, device)
+			gpu.Health = readHealth(r, device, start.Add(request.FabricPatience))
 		}
 		emit(worker.Answer[GPU]{Index: i, Value: gpu, Final: true, Fault: r.fatal})
 	}
@@ -137,6 +144,25 @@ func readInstances(r *reader, parent nvml.Device) []Instance {
 	return instances
 }
 
+// oversizedRecords reports whether this is one of the early 535 drivers, whose newer
+// process calls write records of 32 bytes where nvml.h now has 24.
+var oversizedRecords = sync.OnceValue(func() bool {
+	version, _ := want(&reader{target: health.Node}, "nvmlSystemGetDriverVersion", nvml.SystemGetDriverVersion)
+	var minor int
+	_, err := fmt.Sscanf(version, "535.%d", &minor)
+	return err == nil && minor < 104
+})
+
+func processes(r *reader, device nvml.Device, symbol string, newest func() ([]nvml.ProcessInfo, nvml.Return)) ([]nvml.ProcessInfo, bool) {
+	if !oversizedRecords() {
+		return want(r, symbol+"_v3", newest)
+	}
+	return want(r, symbol, func() ([]nvml.ProcessInfo, nvml.Return) {
+		lib, _ := library() // it is loaded, or this would not be called
+		return libnvml.FirstVersionProcesses(lib.Symbol(symbol, ""), device)
+	})
+}
+
 func readUsage(r *reader, device nvml.Device) Usage {
 	var usage Usage
 	if m, ok := want(r, "nvmlDeviceGetMemoryInfo_v2", device.GetMemoryInfo_v2); ok {
@@ -147,9 +173,9 @@ func readUsage(r *reader, device nvml.Device) Usage {
 		usage.SharesHost = r.last.Returned(ErrNotSupported)
 	}
 
-	compute, known := want(r, "nvmlDeviceGetComputeRunningProcesses_v3", device.GetComputeRunningProcesses)
-	clients, _ := want(r, "nvmlDeviceGetMPSComputeRunningProcesses_v3", device.GetMPSComputeRunningProcesses)
-	graphics, _ := want(r, "nvmlDeviceGetGraphicsRunningProcesses_v3", device.GetGraphicsRunningProcesses)
+	compute, known := processes(r, device, "nvmlDeviceGetComputeRunningProcesses", device.GetComputeRunningProcesses)
+	clients, _ := processes(r, device, "nvmlDeviceGetMPSComputeRunningProcesses", device.GetMPSComputeRunningProcesses)
+	graphics, _ := processes(r, device, "nvmlDeviceGetGraphicsRunningProcesses", device.GetGraphicsRunningProcesses)
 	usage.ProcessesKnown = known
 	seen := map[uint32]bool{}
 	for i, info := range slices.Concat(compute, clients, graphics) {

@@ -3,6 +3,7 @@ package nvml
 import (
 	"encoding/binary"
 	"fmt"
+	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
@@ -17,6 +18,7 @@ type Health struct {
 	RemapFailed   bool
 	Fabric        Fabric
 	FabricError   int
+	Persistent    bool // read only while the GPU is joining the fabric
 	LinksUp       int
 	LinksDown     []int
 	Width         int
@@ -67,10 +69,10 @@ const (
 // Joining reports whether the GPU waits for the fabric manager.
 func (f Fabric) Joining() bool { return f == FabricNotStarted || f == FabricInProgress }
 
-// maxLinks is what the newest nvml.h allows; a GPU with fewer refuses the rest.
+// maxLinks leaves room above the 18 of today's GPUs; a GPU with fewer refuses the rest.
 const maxLinks = 36
 
-func readHealth(r *reader, device nvml.Device) *Health {
+func readHealth(r *reader, device nvml.Device, fabricDeadline time.Time) *Health {
 	h := &Health{}
 	answered := func(ok bool) bool {
 		if ok {
@@ -95,6 +97,15 @@ func readHealth(r *reader, device nvml.Device) *Health {
 		h.RemapPending = pending == nvml.FEATURE_ENABLED
 	}
 	if fabric, ok := want(r, "nvmlDeviceGetGpuFabricInfo", device.GetGpuFabricInfo); answered(ok) {
+		if Fabric(fabric.State).Joining() {
+			mode, known := want(r, "nvmlDeviceGetPersistenceMode", device.GetPersistenceMode)
+			h.Persistent = !known || mode == nvml.FEATURE_ENABLED
+		}
+		// Without persistence mode, our own nvmlInit has just brought the GPU up.
+		for ok && Fabric(fabric.State).Joining() && !h.Persistent && time.Now().Before(fabricDeadline) {
+			time.Sleep(100 * time.Millisecond)
+			fabric, ok = want(r, "nvmlDeviceGetGpuFabricInfo", device.GetGpuFabricInfo)
+		}
 		if h.Fabric = Fabric(fabric.State); h.Fabric == FabricCompleted {
 			h.FabricError = int(fabric.Status)
 		}

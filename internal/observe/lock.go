@@ -63,7 +63,7 @@ func lockIdleGPUs(r *Round) (release func()) {
 			continue
 		}
 		if !r.Plan.Config.ProbeBusyGPUs {
-			d.LeftAlone = whyLeaveAlone(d, r.Now)
+			d.LeftAlone = whyLeaveAlone(r, d)
 		}
 		if d.LeftAlone == "" && !held.try(d.UUID) {
 			d.LeftAlone = "a launch gate is probing it"

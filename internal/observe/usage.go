@@ -109,7 +109,7 @@ func sizeOf(h Holder) uint64 {
 }
 
 // whyLeaveAlone is the daemon's rule for keeping off a GPU; it returns "" for one that is idle.
-func whyLeaveAlone(d *Device, now time.Duration) string {
+func whyLeaveAlone(r *Round, d *Device) string {
 	switch {
 	case d.Working():
 		return "a workload is running on it"
@@ -117,9 +117,11 @@ func whyLeaveAlone(d *Device, now time.Duration) string {
 		return "its memory is in use"
 	case !d.ProcessesKnown:
 		return "its process list cannot be read"
+	case r.Platform.MPS: // a client of ours would start a server under our user, or displace another's
+		return "MPS is running"
 	case d.GPU.Exclusive:
 		return "it is in exclusive mode"
-	case d.Past.UsedAt != 0 && now-d.Past.UsedAt < coolDown:
+	case d.Past.UsedAt != 0 && r.Now-d.Past.UsedAt < coolDown:
 		return "it was in use less than two minutes ago"
 	}
 	return ""

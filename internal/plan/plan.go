@@ -4,7 +4,6 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -45,6 +44,8 @@ type Plan struct {
 	NamedPorts  config.PortList
 	PortsSource string // what chose the ports, for messages
 	Pins        []Pin
+
+	ncclFiles map[string]string
 }
 
 // New returns an error for a launch that cannot be read.
@@ -77,6 +78,7 @@ func New(c *config.Config, environ []string) (*Plan, error) {
 	if len(c.RDMAPorts) > 0 || p.Mesh == MeshRequire {
 		p.RDMA = launch.NeedsRDMA
 	}
+	p.readNCCLFiles()
 	p.choosePorts()
 	p.Pins = p.readPins()
 	return p, nil
@@ -87,6 +89,11 @@ func (p *Plan) Selected(probe string) bool { return slices.Contains(p.Probes, pr
 
 // ForVLLM reports whether the plan comes from a vLLM command.
 func (p *Plan) ForVLLM() bool { return p.Launch != nil && p.Launch.VLLM }
+
+// Uses reports whether the launch may put "Mooncake", "NIXL" or "NCCL" on the RDMA ports.
+func (p *Plan) Uses(transport string) bool {
+	return p.ForVLLM() && p.Launch.RDMA != launch.NoRDMA && strings.Contains(p.Launch.Transport, transport)
+}
 
 // GPUsOptional reports whether a node without GPUs is fine.
 func (p *Plan) GPUsOptional() bool {
@@ -102,14 +109,15 @@ func (p *Plan) OpensContext(probe string) bool {
 	return strings.HasPrefix(probe, "cuda-") || probe == health.RDMAGPUDirect || probe == health.VRAM && !p.Daemon
 }
 
-// LookupEnv reads the workload's environment.
+// LookupEnv reads the workload's environment, and for NCCL's variables its files too.
 func (p *Plan) LookupEnv(key string) (string, bool) {
 	for _, variable := range slices.Backward(p.Env) {
 		if value, ok := strings.CutPrefix(variable, key+"="); ok {
 			return value, true
 		}
 	}
-	return "", false
+	value, set := p.ncclFiles[key]
+	return value, set
 }
 
 // Getenv is LookupEnv for a variable that means nothing when it is empty.
@@ -122,15 +130,6 @@ func (p *Plan) Getenv(key string) string {
 func (p *Plan) EnvWith(key, value string) []string {
 	env := slices.DeleteFunc(slices.Clone(p.Env), func(variable string) bool { return strings.HasPrefix(variable, key+"=") })
 	return append(env, key+"="+value)
-}
-
-// NCCLSetting reads a number as NCCL does: what does not start with one is the default.
-func (p *Plan) NCCLSetting(name string, fallback int) int {
-	value := fallback
-	if _, err := fmt.Sscan(p.Getenv("NCCL_"+name), &value); err != nil {
-		return fallback
-	}
-	return value
 }
 
 // useCompatLibrary puts a compat libcuda first where vLLM would.

@@ -117,7 +117,7 @@ func hostMemoryFindings(r *observe.Round, d *observe.Device) []health.Finding {
 	case h.WithoutContext != nil:
 		f = fail(health.CUDAHostMemoryCrash, "in NCCL's test of host memory, "+h.WithoutContext.Error()+library,
 			"The driver cannot allocate on the GPU's NUMA node; check that the node has memory (numactl -H), and upgrade the driver. "+turnOff+" avoids the call.")
-	case h.Refusal != nil && slices.ContainsFunc(r.Devices, func(other *observe.Device) bool {
+	case h.Refusal != nil && r.Plan.NCCLSetting("CUMEM_ENABLE", -2) != 0 && slices.ContainsFunc(r.Devices, func(other *observe.Device) bool {
 		return other.CUDA != nil && other.CUDA.Host == observe.HostMemory{Tried: true}
 	}):
 		f = fail(health.CUDAHostMemoryMixed, "NCCL's test of host memory works on other GPUs, but here "+h.Refusal.Error()+", so the ranks will disagree",

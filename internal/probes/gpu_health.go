@@ -69,15 +69,25 @@ func memoryFindings(h *nvml.Health) []health.Finding {
 // bridged matches cards whose NVLinks are down unless someone fitted a bridge.
 var bridged = regexp.MustCompile(`(?i)PCIe|NVL\b|RTX|\bA[34]0\b|TITAN|Quadro`)
 
+var grace = regexp.MustCompile(`\bG[HB]\d`)
+
+func onGrace(gpu *observe.GPU) bool { return grace.MatchString(gpu.Name) }
+
 func linkFindings(r *observe.Round, gpu *observe.GPU) []health.Finding {
 	var findings []health.Finding
 	h := gpu.Health
 	if h.Fabric.Joining() {
-		findings = append(findings, fail(health.GPUFabric, "the GPU has not joined the NVLink fabric yet", fabricRemedy))
+		// cuInit waits for the fabric, so a context made since shows that the GPU has joined.
+		if !slices.ContainsFunc(r.Devices, func(d *observe.Device) bool {
+			return d.GPU == gpu && !h.Persistent && d.CUDA != nil && d.CUDA.Fault == nil
+		}) {
+			findings = append(findings, fail(health.GPUFabric, "the GPU has not joined the NVLink fabric yet", fabricRemedy))
+		}
 	} else if h.FabricError != 0 {
-		findings = append(findings, fail(health.GPUFabric, fmt.Sprintf("joining the NVLink fabric ended in NVML error %d", h.FabricError), fabricRemedy))
+		findings = append(findings, onlyForSeveral(r, fail(health.GPUFabric, fmt.Sprintf("joining the NVLink fabric ended in NVML error %d", h.FabricError), fabricRemedy)))
 	}
 
+	const retrain = "Reset all GPUs or reboot, which retrains the links. If they stay down, have the board or the bridge checked."
 	most := 0
 	for _, other := range r.All {
 		if other.Name == gpu.Name && other.Health != nil {
@@ -85,9 +95,11 @@ func linkFindings(r *observe.Round, gpu *observe.GPU) []health.Finding {
 		}
 	}
 	if h.LinksUp < most && len(h.LinksDown) > 0 && !gpu.MIG && (h.LinksUp > 0 || !bridged.MatchString(gpu.Name)) {
-		findings = append(findings, onlyForSeveral(r, fail(health.GPUNVLinkDown,
-			fmt.Sprintf("%d NVLinks are up where others of its model have %d; down: %s", h.LinksUp, most, listNumbers(h.LinksDown)),
-			"Reset all GPUs or reboot, which retrains the links. If they stay down, have the board or the bridge checked.")))
+		// Part of a V100 board's mesh has unequal counts by design.
+		findings = append(findings, onlyForSeveral(r, failIf(gpu.Capability >= 80, fail(health.GPUNVLinkDown,
+			fmt.Sprintf("%d NVLinks are up where others of its model have %d; down: %s", h.LinksUp, most, listNumbers(h.LinksDown)), retrain))))
+	} else if most == 0 && len(h.LinksDown) > 0 && r.RanksTalk && !gpu.MIG && !gpu.VGPU && !bridged.MatchString(gpu.Name) {
+		findings = append(findings, warn(health.GPUNVLinkDown, "no NVLink is up on any GPU of this model, so the ranks will talk over PCIe", retrain))
 	}
 
 	expected := h.MaxWidth
@@ -95,7 +107,7 @@ func linkFindings(r *observe.Round, gpu *observe.GPU) []health.Finding {
 		expected = min(expected, gpu.SlotWidth)
 	}
 	// Grace's GPUs use another link for data, and a virtual GPU's width is made up.
-	meaningless := gpu.Usage.SharesHost || gpu.VGPU || r.Platform.WSL2 || strings.Contains(gpu.Name, " GH") || strings.Contains(gpu.Name, " GB")
+	meaningless := gpu.Usage.SharesHost || gpu.VGPU || r.Platform.WSL2 || onGrace(gpu)
 	if h.Width > 0 && h.Width < expected && !meaningless {
 		findings = append(findings, warn(health.GPUPCIeWidth, fmt.Sprintf("the PCIe link runs at x%d of x%d", h.Width, expected),
 			"Loading and transfers will be slower. Unless the slot is wired that way, power-cycle the node and have the card and its riser reseated."))
@@ -114,9 +126,15 @@ func unlisted(r *observe.Round) []host.PCIGPU {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(r.OnBus), func(onBus host.PCIGPU) bool {
-		return onBus.Virtual || strings.Contains(onBus.Driver, "vfio") || onBus.Driver == "pci-stub" ||
+		return onBus.Virtual || strings.Contains(onBus.Driver, "vfio") || onBus.Driver == "pci-stub" || consoleCard(r, onBus) ||
 			slices.ContainsFunc(r.All, func(gpu *observe.GPU) bool { return gpu.PCI == onBus.Address })
 	})
+}
+
+// consoleCard reports whether a card is on another driver, and of none of the models that NVIDIA's has.
+func consoleCard(r *observe.Round, card host.PCIGPU) bool {
+	return card.Driver == "nouveau" && len(r.All) > 0 &&
+		!slices.ContainsFunc(r.OnBus, func(other host.PCIGPU) bool { return other.Driver == "nvidia" && other.Device == card.Device })
 }
 
 func missingFromDriver(r *observe.Round) []health.Finding {

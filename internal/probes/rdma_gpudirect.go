@@ -16,7 +16,12 @@ func judgeGPUDirect(r *observe.Round) []health.Result {
 		direct := d.CUDA.Direct
 		evidence["port"], evidence["method"] = direct.Port, direct.Way
 		withFault(evidence, direct.Fault)
-		return []health.Finding{gpuDirectFinding(r, d, direct)}
+		findings := []health.Finding{gpuDirectFinding(r, d, direct)}
+		if direct.LacksPeermem && d.CUDA.GPUDirect {
+			findings = append(findings, warn(health.RDMANoPeermem, "Mooncake registers GPU memory through nvidia_peermem by default, and that is not loaded",
+				"Run modprobe nvidia_peermem on the host, or set WITH_NVIDIA_PEERMEM=0 so that a recent Mooncake takes dma-buf."))
+		}
+		return findings
 	})
 }
 
@@ -48,6 +53,12 @@ func gpuDirectFinding(r *observe.Round, d *observe.Device, direct observe.Direct
 	if fault.Of(worker.Hang) {
 		remedy = hangRemedy(fault, remedy)
 	}
-	return fail(health.RDMAGPUDirectFail, "on GPU memory through "+direct.Port+", which works on host memory, "+fault.Error()+cause,
-		remedy+" NCCL_NET_GDR_LEVEL=LOC makes NCCL go through host memory.")
+	// Only Grace is built for NCCL to go through the CPU. The KV transports take any port.
+	level := strings.ToUpper(r.Plan.Getenv("NCCL_NET_GDR_LEVEL"))
+	unused := (level == "LOC" || level == "0" || level == "" && direct.Far && !onGrace(d.GPU)) && !r.Plan.Uses("Mooncake") && !r.Plan.Uses("NIXL")
+	if unused {
+		cause += " (NCCL would not use GPUDirect between these two)"
+	}
+	return failIf(!unused || fault.StuckPID != 0, fail(health.RDMAGPUDirectFail, "on GPU memory through "+direct.Port+", which works on host memory, "+fault.Error()+cause,
+		remedy+" NCCL_NET_GDR_LEVEL=LOC makes NCCL go through host memory."))
 }

@@ -85,7 +85,8 @@ func judgeEvents(r *observe.Round, target string, evidence health.Evidence, entr
 }
 
 func fatalXidRemedy(e *xid.Entry) string {
-	const clears = " This clears once the driver asks for no recovery and the GPU passes cuda-context or takes on a new workload."
+	const clears = " This clears once the driver asks for no recovery and the GPU passes cuda-context or takes on a new workload. " +
+		"The daemon runs no cuda-context in exclusive mode or under MPS, unless it has --probe-busy-gpus."
 	switch {
 	case e.Switch:
 		return "Stop all GPU work, reset all GPUs and restart nvidia-fabricmanager, or reboot." + clears

@@ -84,6 +84,8 @@ func (t Table) Class(k Kind) Class {
 		return Warning
 	case slices.Contains(t.Ignore, k.Code), !k.Switch && slices.Contains(applicationXids, k.Code):
 		return Application
+	case k.Code == recoveryChanged && !k.Switch && !k.Marked: // the all-clear
+		return Application
 	case k.Marked, !k.Switch && slices.Contains(fatalXids, k.Code):
 		return Fatal
 	}

@@ -14,6 +14,9 @@ import (
 // FallenOff is the Xid of a GPU that has left the bus; two other messages mean the same.
 const FallenOff = 79
 
+// recoveryChanged is the Xid that announces a new recovery action.
+const recoveryChanged = 154
+
 // record is one line of /dev/kmsg: "priority,sequence,microseconds,flags;message".
 type record struct {
 	sequence uint64
@@ -80,7 +83,7 @@ func (p *parser) parse(message string) (event, bool) {
 		said := processName.ReplaceAllString(m[3], "")
 		if e.Code >= 144 && e.Code <= 150 {
 			e.Marked = markedFatal.MatchString(said)
-		} else if action := newAction.FindStringSubmatch(said); e.Code == 154 && action != nil {
+		} else if action := newAction.FindStringSubmatch(said); e.Code == recoveryChanged && action != nil {
 			e.Marked = strings.Trim(action[1], "0") != ""
 		}
 		return e, true
