@@ -28,7 +28,7 @@ groups:
         annotations:
           summary: The NVIDIA driver fails on {{ $labels.instance }}
           description: &failures >-
-            {{ range printf "sort_desc(count by (code) (gpuhealthd_failure{job=%q,instance=%q}))" $labels.job $labels.instance | query -}}
+            {{ range printf "count by (code) (gpuhealthd_failure{job=%q,instance=%q})" $labels.job $labels.instance | query | sortByLabel "code" -}}
             {{ .Labels.code }} ({{ .Value }}). {{ end }}Run "gpuhealthd status" on the node for the remedy.
           runbook_url: docs/runbook.md#gpuhealthddriverfailure
 

@@ -1,0 +1,85 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gpuhealthd
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpuhealthd
+  namespace: gpuhealthd
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuhealthd
+  updateStrategy:
+    rollingUpdate:
+      # Above 1, or one node whose driver cannot start a container would stall every rollout.
+      maxUnavailable: 25%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuhealthd
+    spec:
+      nodeSelector:
+        nvidia.com/gpu.present: "true"
+      # It must stay on a node that was tainted for being sick, to see it recover.
+      tolerations:
+        - operator: Exists
+      priorityClassName: system-node-critical
+      runtimeClassName: nvidia
+      hostPID: true # the driver names a GPU's processes by the host's pids
+      hostNetwork: true # RoCE addresses and routes belong to the host's interfaces
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      containers:
+        - name: gpuhealthd
+          image: gpuhealthd
+          # The daemon keeps two capabilities: SYSLOG to read the kernel log, and IPC_LOCK,
+          # because a pod cannot raise its limit on locked memory.
+          command:
+            - sh
+            - -ec
+            - |
+              chown 10871:10871 /run/gpuhealthd
+              keep=-all,+syslog,+ipc_lock
+              exec setpriv --reuid=10871 --regid=10871 --clear-groups --no-new-privs \
+                --bounding-set=$keep --inh-caps=$keep --ambient-caps=$keep gpuhealthd "$@"
+            - sh
+          args: [serve]
+          env:
+            # Every GPU, and none allocated: a request for nvidia.com/gpu would take them from workloads.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            # Set this to your nodes' count. From a container, nothing else shows that a GPU is missing.
+            - {name: GPUHEALTHD_EXPECT_GPUS, value: "1"}
+          securityContext:
+            # For the device cgroup, which refuses /dev/kmsg and /dev/infiniband/* even when they are mounted.
+            # A pod has no field that allows one device.
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          ports:
+            - {name: metrics, containerPort: 10871}
+          # No readinessProbe: /readyz would take sick nodes out of Services and stall rollouts on them.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 3
+          # No limits: a round's CUDA contexts need memory by the GPU, and a throttled worker looks hung.
+          resources:
+            requests: {cpu: 20m, memory: 128Mi}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: run, mountPath: /run/gpuhealthd}
+            - {name: infiniband, mountPath: /dev/infiniband}
+      volumes:
+        # The status socket, and what the daemon remembers until the next boot.
+        - name: run
+          hostPath: {path: /run/gpuhealthd, type: DirectoryOrCreate}
+        # A privileged container's own /dev lacks the adapters that appear after it starts.
+        - name: infiniband
+          hostPath: {path: /dev/infiniband, type: DirectoryOrCreate}
