@@ -1,0 +1,100 @@
+package bench
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"gpuhealthd/test/node"
+)
+
+// timeGate returns the medians of some healthy runs, in seconds. The CPU time includes the workers'.
+func timeGate(n *node.Node, runs int, args ...string) (wall, cpu float64) {
+	var walls, cpus []float64
+	for range runs {
+		cmd, start := n.Command(append([]string{"probe", "--once"}, args...)...), time.Now()
+		n.Finish(cmd).Exits(0)
+		walls = append(walls, time.Since(start).Seconds())
+		cpus = append(cpus, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds())
+	}
+	return quantile(walls, 0.5), quantile(cpus, 0.5)
+}
+
+func BenchmarkGate(b *testing.B) {
+	wall, cpu := timeGate(node.New(b).GPUs(h100s(8)).Ports(rails(8)), 21)
+	figure(b, "gate, 8 GPUs and 8 ports", wall, 0.25, "s")
+	figure(b, "gate, CPU time", cpu, 0, "s")
+}
+
+func BenchmarkGateOnASlowDriver(b *testing.B) {
+	const floor = 2.0
+	n := node.New(b).Ports(rails(8)).
+		GPUs(h100s(8), "fault call=cuInit action=delay:1000", "fault call=cuDevicePrimaryCtxRetain action=delay:1000")
+	wall, _ := timeGate(n, 3)
+	figure(b, "slow driver, gate over its floor of 2 s", wall/floor, 1.25, "x")
+	// If RDMA ran after CUDA, this would add 0.75 to the ratio.
+	wall, _ = timeGate(n.Ports(rails(8), "fault call=ibv_get_device_list when=no-cuda action=delay:1500"), 3)
+	figure(b, "slow driver, RDMA taking 1.5 s too", wall/floor, 1.25, "x")
+}
+
+// peakMemory is the largest sum, over the gate and its workers, of the proportional set size.
+// It leaves out shared memory, where the stand-in keeps what would be on the GPU.
+func peakMemory(b *testing.B, n *node.Node, args ...string) (peak float64) {
+	cmd := n.Command(append([]string{"probe", "--once"}, args...)...)
+	check(b, cmd.Start())
+	for pids := n.Running(); len(pids) > 0; pids = n.Running() {
+		sum := 0.0
+		for _, pid := range pids {
+			sum += mebibytes(pid, "smaps_rollup", "Pss_Anon", "Pss_File")
+		}
+		peak = max(peak, sum)
+		time.Sleep(20 * time.Millisecond)
+	}
+	check(b, cmd.Wait())
+	return peak
+}
+
+// BenchmarkScaling divides the growth from the smallest node by the growth of its devices or pairs.
+func BenchmarkScaling(b *testing.B) {
+	devices, pairs := func(n int) int { return n }, func(n int) int { return n * (n - 1) }
+	instances := func(n int) string { return fmt.Sprintf("%s\nmig gpu=0-%d count=4", h100s(n/4), n/4-1) }
+	for _, c := range []struct {
+		name, per string
+		units     func(int) int
+		sizes     []int
+		gpus      func(int) string // nil for ports alone
+		args      []string
+	}{
+		{"MIG instances", "instance", devices, []int{8, 16, 64}, instances, nil},
+		{"GPUs without cuda-peer", "GPU", devices, []int{8, 16, 64}, h100s, []string{"--skip=cuda-peer"}},
+		{"GPUs", "pair", pairs, []int{8, 16, 64}, h100s, nil},
+		{"ports without rdma-mesh", "port", devices, []int{8, 16, 32}, nil, []string{"--probes=rdma-port,rdma-loopback"}},
+		{"ports", "pair", pairs, []int{8, 16, 32}, nil, []string{"--probes=rdma-port,rdma-loopback,rdma-mesh"}},
+	} {
+		var firstWall, firstMemory, timeGrowth, memoryGrowth float64
+		for i, size := range c.sizes {
+			n := node.New(b)
+			// The delays hold every worker at its largest for long enough to be measured.
+			hold := func() { n.Ports(rails(size), "fault call=ibv_free_device_list action=delay:300") }
+			if c.gpus != nil {
+				n.GPUs(c.gpus(size))
+				hold = func() { n.GPUs(c.gpus(size), "fault call=cuDevicePrimaryCtxRelease action=delay:1000") }
+			} else {
+				n.Ports(rails(size))
+			}
+			wall, _ := timeGate(n, max(3, 72/size), c.args...)
+			hold()
+			memory := peakMemory(b, n, c.args...)
+			figure(b, fmt.Sprintf("%d %s, time", size, c.name), wall, 0, "s")
+			figure(b, fmt.Sprintf("%d %s, memory", size, c.name), memory, 0, "MiB")
+			if i == 0 {
+				firstWall, firstMemory = wall, memory
+				continue
+			}
+			growth := float64(c.units(size)) / float64(c.units(c.sizes[0]))
+			timeGrowth, memoryGrowth = max(timeGrowth, wall/firstWall/growth), max(memoryGrowth, memory/firstMemory/growth)
+		}
+		figure(b, fmt.Sprintf("%s, time per %s against 8", c.name, c.per), timeGrowth, 1, "x")
+		figure(b, fmt.Sprintf("%s, memory per %s against 8", c.name, c.per), memoryGrowth, 1, "x")
+	}
+}

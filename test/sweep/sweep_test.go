@@ -1,0 +1,125 @@
+// Package sweep injects an error, an abort, a segfault, an exit and a hang at every driver call
+// of a healthy run. The faults come from that run's trace, so a new call is swept unasked.
+package sweep
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/test/node"
+)
+
+var (
+	sample = flag.Int("sweep.sample", 200, "how many of the faults to run; 0 for all")
+	seed   = flag.Uint64("sweep.seed", 1, "which sample to take")
+)
+
+// timeout is the gate's. A call counts as hung after a quarter of it, which a sound one must not take on a busy machine.
+const timeout = 12 * time.Second
+
+func TestMain(m *testing.M) { node.Main(m) }
+
+// The node takes every path: multicast needs three GPUs, and three ports of a kind leave a pair when one fails.
+const (
+	gpus  = "gpu 0-2 model=h100"
+	ports = "device mlx5_0-5\nport mlx5_0-2:1 ip=10.0.{n}.1\nport mlx5_3-5:1 link=infiniband"
+)
+
+func kindOf(device string) string {
+	switch {
+	case !strings.HasPrefix(device, "mlx5_"):
+		return strings.TrimRight(device, "012")
+	case device < "mlx5_3":
+		return "RoCE"
+	}
+	return "InfiniBand"
+}
+
+// run is one gate and what it left behind.
+type run struct {
+	*node.Outcome
+	reached map[site]int
+	took    time.Duration
+	left    []int
+}
+
+func probe(t *testing.T, sysfs, gpuFault, verbsFault string) run {
+	n := node.New(t).GPUs(gpus, gpuFault).Write("verbs.sim", ports+"\n"+verbsFault+"\n")
+	trace, start := n.Trace(), time.Now()
+	r := run{Outcome: n.Probe("--sysfs", sysfs, "--timeout", timeout.String())}
+	r.took, r.left, r.reached = time.Since(start), n.Running(), readTrace(trace())
+	return r
+}
+
+func TestSweep(t *testing.T) {
+	sysfs := node.New(t).Ports(ports).Path("sys")
+	healthy := probe(t, sysfs, "", "")
+	healthy.Clean()
+	for _, r := range healthy.Report.Results {
+		if r.Status == health.Skip && r.Probe != health.Launch {
+			t.Fatalf("the node must take every path, but %s skips %s: %s", r.Probe, r.Target, r.Summary)
+		}
+	}
+	uses := usesOf(healthy.reached)
+	faults := faultsOf(uses)
+	total := len(faults)
+	rand.New(rand.NewPCG(*seed, 0)).Shuffle(total, func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+	if *sample > 0 {
+		faults = faults[:min(*sample, total)]
+	}
+
+	var ran, failed atomic.Int32
+	inject := func(f fault) {
+		t.Run(f.name(), func(t *testing.T) {
+			defer func() {
+				if ran.Add(1); t.Failed() {
+					failed.Add(1)
+				}
+			}()
+			gpuFault, verbsFault := f.statement(), ""
+			if f.isVerbs() {
+				gpuFault, verbsFault = verbsFault, gpuFault
+			}
+			r := probe(t, sysfs, gpuFault, verbsFault)
+			if wrong := judge(f, r, healthy); len(wrong) > 0 {
+				t.Errorf("%s\n- %s\n%s", f.statement(), strings.Join(wrong, "\n- "), r)
+			}
+		})
+	}
+	// Hangs mostly sleep, so many run at once, beside the others.
+	isHang := func(f fault) bool { return f.action == "hang" }
+	var running sync.WaitGroup
+	inLanes(&running, runtime.GOMAXPROCS(0), slices.DeleteFunc(slices.Clone(faults), isHang), inject)
+	inLanes(&running, 16, slices.DeleteFunc(faults, func(f fault) bool { return !isHang(f) }), inject)
+	running.Wait()
+
+	calls := map[string]bool{}
+	for _, u := range uses {
+		calls[u.call] = true
+	}
+	fmt.Printf("sweep: %d calls, %d uses, %d faults; %d run, %d failed\n", len(calls), len(uses), total, ran.Load(), failed.Load())
+}
+
+func inLanes(running *sync.WaitGroup, lanes int, faults []fault, inject func(fault)) {
+	queue := make(chan fault, len(faults))
+	for _, f := range faults {
+		queue <- f
+	}
+	close(queue)
+	for range lanes {
+		running.Go(func() {
+			for f := range queue {
+				inject(f)
+			}
+		})
+	}
+}
