@@ -143,7 +143,7 @@ func (k *rank) timed(probe string, f func()) {
 func (k *rank) start() {
 	k.Fault = k.init()
 	if k.Fault != nil && k.Fault.Call == "cuInit" && k.Fault.StuckPID == 0 && !k.Fault.Of(worker.Ours) && k.alone != nil {
-		k.SharedInit, k.worker, k.alone, k.request.Ordinal = k.Fault, k.alone(), nil, 0
+		k.SharedInit, k.worker, k.alone, k.request.Ordinal = k.Fault, k.alone().Replacing(k.worker), nil, 0
 		if k.Fault = k.init(); k.Fault.Of(worker.Ours) {
 			k.Fault = k.SharedInit
 		}
@@ -194,7 +194,10 @@ func (k *rank) endOn(fault *worker.Fault) *worker.Fault {
 // step runs a job that needs a context, in a new worker if the step before ended the last.
 func step[In, Out any](k *rank, m worker.Method[In, Out], in In) (out Out, fault *worker.Fault) {
 	if k.Fault == nil && !k.worker.Alive() {
-		k.Fault = k.open()
+		if fault = k.open(); fault.Of(worker.Ours) {
+			return out, fault // what the earlier steps found still stands
+		}
+		k.Fault = fault
 	}
 	if k.Fault != nil {
 		return out, k.Fault

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"gpuhealthd/internal/health"
@@ -35,8 +36,9 @@ type Attempt struct {
 
 // OnTheWire reports whether the exchange failed between its ends, and not inside one of them.
 func (a *Attempt) OnTheWire() bool {
+	adapterFailed := a.Fault.Returned(int(syscall.EIO)) || a.Fault.Returned(int(syscall.ENOMEM)) // no search for a peer ends so
 	return a.Fault.Of(worker.Completion) || a.Fault.Of(worker.NoAnswer) ||
-		a.Fault.Of(worker.Error) && (a.Stage == verbs.Connect || a.Stage == verbs.ConnectBack)
+		a.Fault.Of(worker.Error) && !adapterFailed && (a.Stage == verbs.Connect || a.Stage == verbs.ConnectBack)
 }
 
 // patience is how long a completion may take. An adapter can need four seconds to give up.
@@ -110,6 +112,12 @@ func (o *Observer) exchange(ctx context.Context, r *Round, w *worker.Worker, pat
 	devices = slices.Compact(devices)
 	for i, closed := range worker.Each(ctx, w, verbs.CloseAll, devices, func(device string) []string { return []string{device} }) {
 		if closed.Fault == nil || closed.Fault.Target != devices[i] || closed.Fault.Of(worker.Ours) {
+			continue
+		}
+		// What an exchange could not destroy keeps its device busy, and that first error is the one to tell.
+		if closed.Fault.Of(worker.Error) && slices.ContainsFunc(attempts, func(a *Attempt) bool {
+			return a.Stage == verbs.Teardown && a.Fault != nil && a.Fault.Target == devices[i]
+		}) {
 			continue
 		}
 		if at := slices.IndexFunc(paths, func(p verbs.Path) bool { return p.From.Device == devices[i] || p.To.Device == devices[i] }); at >= 0 {

@@ -57,11 +57,14 @@ func mapBoard(fd int) (*board, error) {
 
 func (b *board) unmap() { _ = unix.Munmap(unsafe.Slice((*byte)(unsafe.Pointer(b)), boardSize)) }
 
-func monotonic() int64 {
+// Go reads the monotonic clock without a system call, but tells only differences. Two processes need a common zero.
+var started, startedAt = func() (time.Time, int64) {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for an unknown clock
-	return now.Nano()
-}
+	return time.Now(), now.Nano()
+}()
+
+func monotonic() int64 { return startedAt + int64(time.Since(started)) }
 
 func (s *slot) announce(call Call, thread int) {
 	s.thread, s.slow = int32(thread), 0
@@ -88,14 +91,14 @@ func (s *slot) read() flight {
 	return flight{Call: Call{Name: field(s.call[:]), Target: field(s.target[:]), Slow: s.slow != 0}, thread: s.thread}
 }
 
-// inFlight returns the calls that have run for at least age.
-func (b *board) inFlight(age time.Duration) []flight {
+// inFlight returns the calls that have not returned.
+func (b *board) inFlight() []flight {
 	var flights []flight
 	now := monotonic()
 	for i := range b.slots {
 		s := &b.slots[i]
 		since := s.since.Load()
-		if since == 0 || time.Duration(now-since) < age {
+		if since == 0 {
 			continue
 		}
 		if f := s.read(); s.since.Load() == since {

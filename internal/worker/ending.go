@@ -14,16 +14,13 @@ import (
 
 // hangFaults returns a fault for each device with a hung call. Once one call is
 // overdue, those that have used half their time go with it: they would only hang again.
-func hangFaults(b *board, limits Limits) []*Fault {
+func hangFaults(b *board, limits Limits, earlierHangs map[string]int) []*Fault {
 	var faults []*Fault
 	overdue := false
-	flights := b.inFlight(limits.Call / 2)
+	flights := b.inFlight()
 	slices.SortFunc(flights, func(a, b flight) int { return int(b.age - a.age) })
 	for _, f := range flights {
-		limit := limits.Call
-		if f.Slow {
-			limit = limits.Slow
-		}
+		limit := limits.of(f.Call, earlierHangs[f.Target])
 		overdue = overdue || f.age >= limit
 		if f.age >= limit/2 && !slices.ContainsFunc(faults, func(other *Fault) bool { return other.Target == f.Target }) {
 			faults = append(faults, &Fault{
@@ -41,7 +38,7 @@ func hangFaults(b *board, limits Limits) []*Fault {
 // cutShortFaults describes work that the round's end interrupted.
 func cutShortFaults(b *board) []*Fault {
 	var faults []*Fault
-	for _, f := range b.inFlight(0) {
+	for _, f := range b.inFlight() {
 		faults = append(faults, &Fault{Kind: Ours, Call: f.Name, Target: f.Target, Detail: "the round ended during " + f.Name})
 	}
 	if len(faults) == 0 {
@@ -68,7 +65,7 @@ func (r *running) deathFault(limits Limits) *Fault {
 	}
 
 	thread := r.board.endingThread
-	flights := r.board.inFlight(0)
+	flights := r.board.inFlight()
 	fault := &Fault{Kind: Crash, Signal: unix.SignalName(signal), Detail: ending}
 	culprit := r.board.last()
 	switch i := slices.IndexFunc(flights, func(f flight) bool { return f.thread == thread }); {

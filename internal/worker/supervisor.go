@@ -30,7 +30,9 @@ type stuckWorker struct {
 }
 
 // New returns a worker whose process has not started yet.
-func (s *Supervisor) New(spec Spec) *Worker { return &Worker{supervisor: s, spec: spec} }
+func (s *Supervisor) New(spec Spec) *Worker {
+	return &Worker{supervisor: s, spec: spec, hangs: map[string]int{}}
+}
 
 // Stuck returns the fault of an earlier worker that is still inside this library
 // for this device. No other worker should be sent after it.

@@ -20,10 +20,19 @@ type Limits struct {
 func LimitsFor(round time.Duration) Limits {
 	return Limits{
 		Call: round / 4,
-		Slow: round * 2 / 3,
+		Slow: round * 3 / 5,
 		Term: min(round/40, time.Second),
 		Kill: min(round/10, 3*time.Second),
 	}
+}
+
+// of returns a call's limit. A device that has hung before gets half the time with each
+// hang, so that one which hangs at every step cannot use up the other devices' round.
+func (l Limits) of(call Call, earlierHangs int) time.Duration {
+	if call.Slow && earlierHangs == 0 {
+		return l.Slow
+	}
+	return l.Call >> min(earlierHangs, 3)
 }
 
 // Spec describes a worker.
@@ -40,6 +49,13 @@ type Worker struct {
 	supervisor *Supervisor
 	spec       Spec
 	running    *running
+	hangs      map[string]int // by target
+}
+
+// Replacing makes w count the hangs of the worker whose place it takes.
+func (w *Worker) Replacing(old *Worker) *Worker {
+	w.hangs = old.hangs
+	return w
 }
 
 // Alive reports whether the next request goes to the process that served the last.
@@ -96,13 +112,13 @@ func (w *Worker) await(ctx context.Context, receive func(json.RawMessage) error)
 				return w.stop(&Fault{Kind: Ours, Detail: "cannot read the worker's answer: " + err.Error()})
 			}
 		case <-tick.C:
-			if hung := hangFaults(r.board, limits); len(hung) > 0 {
+			if hung := hangFaults(r.board, limits, w.hangs); len(hung) > 0 {
 				return w.stop(hung...)
 			}
 		case <-ctx.Done():
 			// A start-up call that has had an ordinary call's time now counts as hung too.
 			limits.Slow = limits.Call
-			if hung := hangFaults(r.board, limits); len(hung) > 0 {
+			if hung := hangFaults(r.board, limits, w.hangs); len(hung) > 0 {
 				return w.stop(hung...)
 			}
 			return w.stop(cutShortFaults(r.board)...)
@@ -117,7 +133,9 @@ func (w *Worker) stop(faults ...*Fault) []*Fault {
 	gone := r.kill(w.spec.Limits)
 	words := r.release()
 	for _, f := range faults {
-		f.LastWords = words
+		if f.LastWords = words; f.Kind == Hang {
+			w.hangs[f.Target]++
+		}
 		if !gone {
 			f.StuckPID = r.pid()
 			w.supervisor.abandon(w.spec.Library, *f, r.hasExited)

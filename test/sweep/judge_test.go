@@ -11,14 +11,16 @@ import (
 
 // survivable lists the only faults that may go unreported, all of them errors.
 func survivable(f fault) bool {
-	if f.action != "error" {
+	switch {
+	case f.action != "error":
+		return false
+	case f.call == "ibv_free_device_list": // it returns nothing
+	case f.call == "ibv_reg_dmabuf_mr" && f.nth == 1: // NCCL's test for dma-buf, with a bad descriptor, is meant to fail
+	case f.call == "cuGetProcAddress_v2" && f.device == "" && f.nth > 0: // NCCL copes when every GPU refuses its test of host memory
+	default:
 		return false
 	}
-	switch f.call {
-	case "ibv_free_device_list": // it returns nothing
-		return true
-	}
-	return false
+	return true
 }
 
 // proofs holds, for each probe that moves or reads something, a call without which it cannot pass on a device.
@@ -76,6 +78,9 @@ func judge(f fault, r, healthy run) (wrong []string) {
 		complain("no warning or failure names the call")
 	}
 	for _, want := range healthy.Report.Results {
+		if f.call == "cuInit" && want.Probe == health.CUDAPeer {
+			continue // the other GPUs start alone, with no peer in view
+		}
 		if got := r.Result(want.Probe, want.Target); got.Status != want.Status && !concerns(f, want) && !got.Status.Problem() {
 			complain("%s on %s is %q, not %s: %s", want.Probe, want.Target, got.Status, want.Status, got.Summary)
 		}
