@@ -13,7 +13,7 @@ import (
 func judgeLaunch(r *observe.Round) []health.Result {
 	l := r.Plan.Launch
 	evidence := health.Evidence{}
-	var findings []health.Finding
+	var findings, skipped []health.Finding
 	switch {
 	case l == nil:
 		findings = append(findings, skip("no command was given after --"))
@@ -24,6 +24,9 @@ func judgeLaunch(r *observe.Round) []health.Result {
 		var said []string
 		for _, name := range []string{"gpus", "shm", "wheel", "settings"} {
 			findings, said = append(findings, checks[name]), append(said, checks[name].Summary)
+			if checks[name].Status == health.Skip {
+				skipped = append(skipped, checks[name])
+			}
 			evidence[name] = map[string]any{"status": checks[name].Status, "summary": checks[name].Summary}
 		}
 		for _, note := range l.Notes {
@@ -37,7 +40,9 @@ func judgeLaunch(r *observe.Round) []health.Result {
 		findings = append(findings, fail(health.LaunchCommand, "the command "+text.Quote(l.Missing)+" is not found or not executable",
 			"Give its full path, or put its folder on PATH."))
 	}
-	return []health.Result{newResult(health.Node, 0, evidence, findings...)}
+	result := newResult(health.Node, 0, evidence, findings...)
+	result.Also = append(result.Also, skipped...)
+	return []health.Result{result}
 }
 
 func checkGPUCount(r *observe.Round) health.Finding {
