@@ -1,0 +1,119 @@
+package fleet
+
+import (
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v4"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/internal/report"
+	"gpuhealthd/test/harness"
+)
+
+var (
+	rulesFile   = shipped("prometheus/gpuhealthd.rules.yml")
+	runbookFile = filepath.Join(harness.Root(), "docs/runbook.md")
+)
+
+func prometheusTool(t *testing.T, name string, args ...string) *exec.Cmd {
+	t.Helper()
+	root := harness.Need(t, "deb", "prometheus", "prometheus", "prometheus-node-exporter")
+	return exec.Command(filepath.Join(root, "usr/bin", name), args...)
+}
+
+type alert struct {
+	Alert, Expr string
+	Annotations map[string]string
+}
+
+func alerts(t *testing.T) (all []alert) {
+	t.Helper()
+	var file struct{ Groups []struct{ Rules []alert } }
+	check(t, yaml.Unmarshal([]byte(read(t, rulesFile)), &file))
+	for _, group := range file.Groups {
+		for _, rule := range group.Rules {
+			if rule.Alert != "" {
+				all = append(all, rule)
+			}
+		}
+	}
+	if len(all) == 0 {
+		t.Fatal("no alerts")
+	}
+	return all
+}
+
+func TestRulesPassPromtool(t *testing.T) {
+	t.Parallel()
+	cases := shipped("prometheus/gpuhealthd.rules.test.yml")
+	output(t, prometheusTool(t, "promtool", "check", "rules", "--lint-fatal", rulesFile))
+	output(t, prometheusTool(t, "promtool", "test", "rules", cases))
+	for _, a := range alerts(t) {
+		if !strings.Contains(read(t, cases), `alertname="`+a.Alert+`"`) {
+			t.Errorf("no case makes %s fire", a.Alert)
+		}
+	}
+}
+
+func TestEachAlertHasItsRunbookSection(t *testing.T) {
+	t.Parallel()
+	runbook := read(t, runbookFile)
+	for _, a := range alerts(t) {
+		if got, want := a.Annotations["runbook_url"], "docs/runbook.md#"+strings.ToLower(a.Alert); got != want {
+			t.Errorf("%s points to %q, want %q", a.Alert, got, want)
+		}
+		if !strings.Contains(runbook, "\n## "+a.Alert+"\n") {
+			t.Errorf("the runbook has no section %s", a.Alert)
+		}
+	}
+	if sections := strings.Count(runbook, "\n## Gpuhealthd"); sections != len(alerts(t)) {
+		t.Errorf("the runbook has %d sections for %d alerts", sections, len(alerts(t)))
+	}
+}
+
+func TestEachFamilyHasAnAlert(t *testing.T) {
+	t.Parallel()
+	var subjects string
+	for _, a := range alerts(t) {
+		subjects += regexp.MustCompile(`(?m)unless.*$`).ReplaceAllString(a.Expr, "")
+	}
+	for _, entry := range health.Catalogue {
+		family, _, _ := strings.Cut(string(entry.Code), "_")
+		want := `family="` + family + `"`
+		switch {
+		case entry.Code == health.NodeStarting || entry.Code == health.ProbePending: // quiet on purpose
+			continue
+		case family == "probe" || family == "node": // never failures, so each code needs a rule
+			want = `code="` + string(entry.Code) + `"`
+		}
+		if !strings.Contains(subjects, want) {
+			t.Errorf("no alert selects %s, for %s", want, entry.Code)
+		}
+	}
+}
+
+// promtool's cases make up their own series, so they would not notice a renamed metric or code.
+func TestRulesAndRunbookNameWhatExists(t *testing.T) {
+	t.Parallel()
+	known := map[string]bool{}
+	for _, m := range report.Metrics {
+		known[m.Name] = true
+	}
+	for _, entry := range health.Catalogue {
+		known[string(entry.Code)] = true
+	}
+	for file, pattern := range map[string]string{
+		rulesFile:   `(?:[ (]|code=")((?:gpuhealthd|probe)_\w+|node_starting)`,
+		runbookFile: "`((?:gpuhealthd|probe|node|driver|xid|gpu|cuda|vram|rdma|launch)_[a-z_]+)`",
+	} {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, file), -1) {
+			if !known[match[1]] {
+				t.Errorf("%s names %s, which is no metric or code", file, match[1])
+			}
+		}
+	}
+}

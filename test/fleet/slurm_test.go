@@ -1,0 +1,217 @@
+package fleet
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"gpuhealthd/internal/health"
+	"gpuhealthd/test/harness"
+	"gpuhealthd/test/node"
+)
+
+// slurm is a cluster of the one node "n1".
+type slurm struct {
+	t    *testing.T
+	n    *node.Node
+	root string
+	env  []string
+}
+
+const slurmConf = `
+ClusterName=test
+SlurmctldHost=localhost
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmctldPort={controller}
+SlurmdPort={agent}
+AuthInfo=socket={dir}/munge/socket
+PluginDir={plugins}
+PlugStackConfig={dir}/none
+StateSaveLocation={dir}/state
+SlurmdSpoolDir={dir}/spool
+SlurmctldPidFile={dir}/slurmctld.pid
+SlurmdPidFile={dir}/slurmd.pid
+MailProg=/bin/true
+ProctrackType=proctrack/pgid
+MessageTimeout=60
+SchedulerParameters=nohold_on_prolog_fail,batch_sched_delay=0
+SlurmdParameters=config_overrides
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=1
+PartitionName=all Nodes=n1 Default=YES
+Prolog={dir}/gpuhealthd-prolog
+HealthCheckProgram={dir}/gpuhealthd-health-check
+`
+
+// startSlurm takes the seconds between health checks. Slurm also runs one when slurmd starts.
+func startSlurm(t *testing.T, n *node.Node, interval int) slurm {
+	t.Helper()
+	root := harness.Need(t, "deb", "slurm", "slurmd", "slurmctld", "slurm-client", "munge")
+	// Slurm listens on whatever address the host's name has. This thread, which ends with
+	// the test, and the processes that it starts get a name of their own.
+	runtime.LockOSThread()
+	if err := syscall.Unshare(syscall.CLONE_NEWUTS); err != nil {
+		harness.Skip(t, "keeping Slurm on loopback needs root: "+err.Error())
+	}
+	check(t, syscall.Sethostname([]byte("localhost")))
+
+	plugins, _ := filepath.Glob(root + "/usr/lib/*/slurm-wlm")
+	dir := n.Path("slurm")
+	s := slurm{t, n, root, []string{"SLURM_CONF=" + dir + "/slurm.conf", "LD_LIBRARY_PATH=" + plugins[0] + ":" + filepath.Dir(plugins[0])}}
+	fill := strings.NewReplacer("{dir}", dir, "{plugins}", plugins[0], "{controller}", freePort(t), "{agent}", freePort(t)).Replace
+	n.Write("slurm/slurm.conf", fill(slurmConf)+fmt.Sprintf("HealthCheckInterval=%d\n", interval)).Write("slurm/munge/.keep", "").
+		Write("slurm/gpuhealthd.env", strings.Join(append(s.env, "PATH="+filepath.Dir(n.Binary)+":"+root+"/usr/bin:$PATH", "GPUHEALTHD_CONFIG="+n.Path("config.yaml"), "GPUHEALTHD_SOCKET="+n.Path("run/status.sock")), "\n"))
+	for _, script := range []string{"gpuhealthd-health-check", "gpuhealthd-prolog"} {
+		output(t, exec.Command("install", shipped("slurm/"+script), dir))
+	}
+	check(t, os.Chmod(n.Dir, 0o755)) // munged refuses folders that others can write to
+
+	munge := dir + "/munge/"
+	output(t, s.command("sbin/mungekey", "--keyfile", munge+"key"))
+	start(t, s.command("sbin/munged", "--foreground", "--key-file", munge+"key", "--socket", munge+"socket", "--pid-file", munge+"pid", "--seed-file", munge+"seed"))
+	await(t, "<nil>", func() string {
+		return fmt.Sprint(s.command("bin/munge", "--no-input", "--socket", munge+"socket").Run())
+	})
+	start(t, s.command("sbin/slurmctld-wlm", "-D"))
+	start(t, s.command("sbin/slurmd-wlm", "-D", "-N", "n1", "-d", root+"/usr/sbin/slurmstepd-wlm"))
+	s.await("idle none")
+	return s
+}
+
+func (s slurm) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(s.root, "usr", program), args...)
+	cmd.Env, cmd.Dir = s.env, s.n.Dir
+	return cmd
+}
+
+// state is the node's state and reason.
+func (s slurm) state() string {
+	out, _ := s.command("bin/sinfo", "--noheader", "--format", "%T %E").CombinedOutput()
+	return strings.TrimSpace(string(out))
+}
+
+func (s slurm) await(pattern string) {
+	s.t.Helper()
+	node.Eventually(s.t, func() bool { return regexp.MustCompile("^" + pattern).MatchString(s.state()) },
+		func() string { return fmt.Sprintf("want %q, got %q", pattern, s.state()) })
+}
+
+func (s slurm) update(args ...string) {
+	s.t.Helper()
+	output(s.t, s.command("bin/scontrol", append([]string{"update", "NodeName=n1"}, args...)...))
+}
+
+// checkLeaves runs the health check to its end, as slurmd would, and asserts the state afterwards.
+func (s slurm) checkLeaves(want string) {
+	s.t.Helper()
+	cmd := exec.Command(s.n.Path("slurm/gpuhealthd-health-check"))
+	cmd.Env, cmd.Dir = []string{"SLURMD_NODENAME=n1"}, s.n.Dir
+	if o := s.n.Finish(cmd); o.Code > 1 || o.Stderr != "" || s.state() != want {
+		s.t.Fatalf("want %q, got %q after %s", want, s.state(), o)
+	}
+}
+
+const ourDrain = `drained \[gpuhealthd\] gpu_remap_failed on gpu0: `
+
+func TestSlurmDrainsAndResumes(t *testing.T) {
+	t.Parallel()
+	n := node.New(t)
+	serveOneGPU(n).AwaitHealthy()
+	s := startSlurm(t, n, 1)
+	n.GPUs(brokenGPU)
+	s.await(ourDrain)
+	n.GPUs(soundGPU + " recovery=reset")
+	s.await(`drained \[gpuhealthd\] gpu_recovery_pending`)
+	n.GPUs(soundGPU)
+	s.await("idle none")
+}
+
+func TestSlurmHealthCheckKeepsToItsOwnDrains(t *testing.T) {
+	t.Parallel()
+	n := node.New(t)
+	s := startSlurm(t, n, 0)
+	s.checkLeaves("idle none") // no daemon: undetermined
+
+	d := serveOneGPU(n)
+	for scenario, finding := range map[string]string{soundGPU: "gpu-health gpu0 pass", brokenGPU: "gpu-health gpu0 fail"} {
+		n.GPUs(scenario)
+		d.Await(finding)
+		for _, theirs := range [][3]string{
+			{"DRAIN", "drained", "new fans"},
+			{"DRAIN", "drained", "gpuhealthd: looking into its [gpuhealthd] reports"},
+			{"DOWN", "down", "[gpuhealthd] gpu_ecc_uncorrectable again"},
+			{"FAIL", "fail", "power supply"},
+		} {
+			s.update("State="+theirs[0], "Reason="+theirs[2], "Comment=note\n   Reason=[gpuhealthd] quoted from a ticket")
+			s.checkLeaves(theirs[1] + " " + theirs[2])
+			s.update("State=RESUME")
+			s.await("idle none")
+		}
+	}
+
+	n.GPUs(brokenGPU)
+	d.Await("gpu-health gpu0 fail")
+	ours := "drained [gpuhealthd] " + strings.TrimSpace(n.Run("status", "--format", "line").Stdout)
+	s.checkLeaves(ours)
+	d.Stop(syscall.SIGTERM)
+	s.checkLeaves(ours) // undetermined is no cure either
+
+	// A summary can hold a process's name or a driver's words.
+	const summary = "$(>a) `>b`; '\" State=DOWN * %s \\n."
+	listener, err := net.Listen("unix", n.Path("run/status.sock"))
+	check(t, err)
+	defer listener.Close()
+	go func() {
+		if client, err := listener.Accept(); err == nil {
+			defer client.Close()
+			_ = json.NewEncoder(client).Encode(health.Report{Schema: health.Schema, Verdict: health.Unhealthy, Results: []health.Result{
+				{Target: "gpu0", Finding: health.Finding{Status: health.Fail, Code: health.CUDACrash, Summary: summary}},
+			}})
+		}
+	}()
+	s.checkLeaves("drained [gpuhealthd] cuda_crash on gpu0: " + summary)
+}
+
+func TestSlurmProlog(t *testing.T) {
+	t.Parallel()
+	n := node.New(t)
+	s := startSlurm(t, n, 0)
+	submit := func(name string) {
+		output(t, s.command("bin/sbatch", "--job-name", name, "--output", "/dev/null", "--wrap", ">"+name))
+	}
+	awaitJob := func(name, state string) {
+		t.Helper()
+		await(t, state, func() string {
+			return output(t, s.command("bin/squeue", "--noheader", "--states", "all", "--name", name, "--Format", "State: ,RestartCnt:"))
+		})
+	}
+	submit("undetermined")
+	awaitJob("undetermined", "COMPLETED 0")
+
+	d := serveOneGPU(n)
+	d.AwaitHealthy()
+	submit("healthy")
+	awaitJob("healthy", "COMPLETED 0")
+
+	n.GPUs(brokenGPU)
+	d.Await("gpu-health gpu0 fail")
+	submit("sick")
+	awaitJob("sick", "PENDING 1")
+	s.await(ourDrain)
+	for name, want := range map[string]bool{"undetermined": true, "healthy": true, "sick": false} {
+		if _, err := os.Stat(n.Path(name)); (err == nil) != want {
+			t.Errorf("the job %s ran: %t, want %t", name, err == nil, want)
+		}
+	}
+
+	n.GPUs(soundGPU)
+	d.AwaitHealthy()
+	s.checkLeaves("idle none")
+}
