@@ -47,6 +47,9 @@ func (d *Daemon) serveHTTP(c *config.Config, failed chan<- error) (io.Closer, er
 		MaxHeaderBytes:    16 << 10,
 		ErrorLog:          log.New(io.Discard, "", 0), // any client could fill the log with bad handshakes
 	}
+	// With HTTP/2 one connection carries hundreds of requests, and maxConnections would bound nothing.
+	server.Protocols = new(http.Protocols)
+	server.Protocols.SetHTTP1(true)
 	go func() {
 		err := web.Serve(netutil.LimitListener(listener, maxConnections), server, &web.FlagConfig{WebConfigFile: &c.WebConfigFile}, d.Log)
 		if !errors.Is(err, http.ErrServerClosed) {
