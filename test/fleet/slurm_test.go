@@ -50,8 +50,8 @@ Prolog={dir}/gpuhealthd-prolog
 HealthCheckProgram={dir}/gpuhealthd-health-check
 `
 
-// startSlurm takes the seconds between health checks. Slurm also runs one when slurmd starts.
-func startSlurm(t *testing.T, n *node.Node, interval int) slurm {
+// startSlurm takes further lines for slurm.conf. Without a HealthCheckInterval, Slurm runs no health check.
+func startSlurm(t *testing.T, n *node.Node, settings string) slurm {
 	t.Helper()
 	root := harness.Need(t, "deb", "slurm", "slurmd", "slurmctld", "slurm-client", "munge")
 	// Slurm listens on whatever address the host's name has. This thread, which ends with
@@ -66,7 +66,7 @@ func startSlurm(t *testing.T, n *node.Node, interval int) slurm {
 	dir := n.Path("slurm")
 	s := slurm{t, n, root, []string{"SLURM_CONF=" + dir + "/slurm.conf", "LD_LIBRARY_PATH=" + plugins[0] + ":" + filepath.Dir(plugins[0])}}
 	fill := strings.NewReplacer("{dir}", dir, "{plugins}", plugins[0], "{controller}", freePort(t), "{agent}", freePort(t)).Replace
-	n.Write("slurm/slurm.conf", fill(slurmConf)+fmt.Sprintf("HealthCheckInterval=%d\n", interval)).Write("slurm/munge/.keep", "").
+	n.Write("slurm/slurm.conf", fill(slurmConf)+settings+"\n").Write("slurm/munge/.keep", "").
 		Write("slurm/gpuhealthd.env", strings.Join(append(s.env, "PATH="+filepath.Dir(n.Binary)+":"+root+"/usr/bin:$PATH", "GPUHEALTHD_CONFIG="+n.Path("config.yaml"), "GPUHEALTHD_SOCKET="+n.Path("run/status.sock")), "\n"))
 	for _, script := range []string{"gpuhealthd-health-check", "gpuhealthd-prolog"} {
 		output(t, exec.Command("install", shipped("slurm/"+script), dir))
@@ -81,7 +81,7 @@ func startSlurm(t *testing.T, n *node.Node, interval int) slurm {
 	})
 	start(t, s.command("sbin/slurmctld-wlm", "-D"))
 	start(t, s.command("sbin/slurmd-wlm", "-D", "-N", "n1", "-d", root+"/usr/sbin/slurmstepd-wlm"))
-	s.await("idle none")
+	s.await("(idle|drained) ")
 	return s
 }
 
@@ -94,7 +94,8 @@ func (s slurm) command(program string, args ...string) *exec.Cmd {
 // state is the node's state and reason.
 func (s slurm) state() string {
 	out, _ := s.command("bin/sinfo", "--noheader", "--format", "%T %E").CombinedOutput()
-	return strings.TrimSpace(string(out))
+	// Slurm stars a resumed node until its next ping.
+	return strings.Replace(strings.TrimSpace(string(out)), "idle*", "idle", 1)
 }
 
 func (s slurm) await(pattern string) {
@@ -123,20 +124,23 @@ const ourDrain = `drained \[gpuhealthd\] gpu_remap_failed on gpu0: `
 func TestSlurmDrainsAndResumes(t *testing.T) {
 	t.Parallel()
 	n := node.New(t)
-	serveOneGPU(n).AwaitHealthy()
-	s := startSlurm(t, n, 1)
+	d := serveOneGPU(n)
 	n.GPUs(brokenGPU)
+	d.Await("gpu-health gpu0 fail")
+	s := startSlurm(t, n, "HealthCheckInterval=1")
 	s.await(ourDrain)
 	n.GPUs(soundGPU + " recovery=reset")
 	s.await(`drained \[gpuhealthd\] gpu_recovery_pending`)
 	n.GPUs(soundGPU)
 	s.await("idle none")
+	n.GPUs(brokenGPU)
+	s.await(ourDrain)
 }
 
 func TestSlurmHealthCheckKeepsToItsOwnDrains(t *testing.T) {
 	t.Parallel()
 	n := node.New(t)
-	s := startSlurm(t, n, 0)
+	s := startSlurm(t, n, "")
 	s.checkLeaves("idle none") // no daemon: undetermined
 
 	d := serveOneGPU(n)
@@ -179,10 +183,14 @@ func TestSlurmHealthCheckKeepsToItsOwnDrains(t *testing.T) {
 	s.checkLeaves("drained [gpuhealthd] cuda_crash on gpu0: " + summary)
 }
 
-func TestSlurmProlog(t *testing.T) {
+// Slurm reports a failed Prolog to its controller in another way for each.
+func TestSlurmPrologAtLaunch(t *testing.T)     { testProlog(t, "") }
+func TestSlurmPrologAtAllocation(t *testing.T) { testProlog(t, "PrologFlags=Alloc") }
+
+func testProlog(t *testing.T, settings string) {
 	t.Parallel()
 	n := node.New(t)
-	s := startSlurm(t, n, 0)
+	s := startSlurm(t, n, settings)
 	submit := func(name string) {
 		output(t, s.command("bin/sbatch", "--job-name", name, "--output", "/dev/null", "--wrap", ">"+name))
 	}
