@@ -102,7 +102,7 @@ func (p *page) notes() {
 	least := int64(math.MaxInt64)
 	var libraries, skips grouping
 	for i, r := range p.report.Results {
-		if headroom, ok := health.Get[int64](r.Evidence, "headroom_bytes"); ok && r.Status == health.Pass && headroom < least {
+		if headroom, ok := health.Get[int64](r.Evidence, "headroom_bytes"); ok && headroom < least {
 			tightest, least = &p.report.Results[i], headroom
 		}
 		if library, _ := health.Get[string](r.Evidence, "library"); library != "" && r.Probe == health.CUDAContext {
@@ -121,7 +121,7 @@ func (p *page) notes() {
 	for _, library := range libraries.texts {
 		p.paragraph("libcuda: ", library)
 	}
-	if tightest != nil {
+	if tightest != nil && tightest.Status == health.Pass {
 		p.paragraph("vram: ", tightest.Target+" has the least room: "+tightest.Summary)
 	}
 	for _, why := range skips.texts[:min(len(skips.texts), maxVariants)] {

@@ -52,7 +52,9 @@ func TestLaunchProbesOnlyItsRanks(t *testing.T) {
 func TestLaunchWithAThinMargin(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).GPUs("gpu 0-1 model=h100", "process gpu=0 pid=7 mib=4000")
-	launch(n, "-tp 2").Exits(0).Only("vram gpu0 warn vram_thin_margin")
+	if o := launch(n, "-tp 2").Exits(0).Only("vram gpu0 warn vram_thin_margin"); strings.Contains(o.Text(), "gpu1 has the least room") {
+		t.Error(o)
+	}
 	launch(n, "").Clean()
 	launch(n, "-tp 2 --gpu-memory-utilization 0.85").Clean()
 }
