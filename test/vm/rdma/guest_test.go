@@ -12,6 +12,9 @@ import (
 	"gpuhealthd/test/vm/guest"
 )
 
+// listening reports whether a server of rdma-core's examples or of perftest waits on their port, 18515.
+func listening() bool { return strings.Contains(guest.Read("/proc/net/tcp"), ":4853 00000000:0000 0A") }
+
 // pingpong has rdma-core's own example move checked data between two rails.
 func pingpong(t *testing.T, from, to guest.Rail) (string, int) {
 	t.Helper()
@@ -24,9 +27,7 @@ func pingpong(t *testing.T, from, to guest.Rail) (string, int) {
 		_ = server.Process.Kill()
 		_ = server.Wait()
 	}()
-	guest.Eventually(t, "the server listens on port 18515", func() bool {
-		return strings.Contains(guest.Read("/proc/net/tcp"), ":4853 00000000:0000 0A")
-	})
+	guest.Eventually(t, "the server listens", listening)
 	return guest.Try(t, args+from.Device+" 127.0.0.1")
 }
 
@@ -70,11 +71,4 @@ func TestFrozenDirMakesAWriterUnkillable(t *testing.T) {
 	if err := writer.Wait(); err == nil {
 		t.Error("the writer outlived the thaw")
 	}
-}
-
-func BenchmarkSetUpOf32Rails(b *testing.B) {
-	if b.N > 1 {
-		b.Skip("the rails last until the benchmark ends: use -guest.benchtime 1x")
-	}
-	guest.Route(b, guest.Rails(b, 32))
 }
