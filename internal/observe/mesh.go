@@ -35,7 +35,7 @@ func (o *Observer) tryMesh(ctx context.Context, r *Round, w *worker.Worker) {
 	for _, from := range ports {
 		for _, to := range ports {
 			if from != to {
-				path := r.pair(from, to, ports)
+				path := r.pair(from, to)
 				path.Worked = o.History.Worked[path.key()]
 				if r.Paths = append(r.Paths, path); path.Unpaired == "" {
 					paired = append(paired, path)
@@ -92,10 +92,10 @@ func readRoutes(ctx context.Context, r *Round, w *worker.Worker, paths []*Path) 
 }
 
 // Unpaired says why two usable ports cannot share a fabric, or returns "".
-func (r *Round) Unpaired(a, b *Port) string { return r.pair(a, b, nil).Unpaired }
+func (r *Round) Unpaired(a, b *Port) string { return r.pair(a, b).Unpaired }
 
 // pair decides whether two ports could share a fabric, and with which keys.
-func (r *Round) pair(from, to *Port, all []*Port) *Path {
+func (r *Round) pair(from, to *Port) *Path {
 	path := &Path{From: from, To: to, ends: verbs.Path{From: from.End, To: to.End}}
 	group := r.Plan.Group(from.Device, from.Number)
 	switch a, b := from.End.GID, to.End.GID; {
@@ -104,7 +104,7 @@ func (r *Round) pair(from, to *Port, all []*Port) *Path {
 	case group != r.Plan.Group(to.Device, to.Number):
 		path.Unpaired = "another group"
 	case !from.Info.Ethernet:
-		path.Unpaired = pairInfiniBand(path, group >= 0, all)
+		path.Unpaired = r.pairInfiniBand(path, group)
 	case from.Info.Netdev.VRF != to.Info.Netdev.VRF && group < 0:
 		path.Unpaired = "another VRF"
 	case a.RoCEv1 != b.RoCEv1:
@@ -118,18 +118,15 @@ func (r *Round) pair(from, to *Port, all []*Port) *Path {
 }
 
 // pairInfiniBand errs towards not sending: fabrics reuse LIDs, so a packet for another's LID reaches a stranger.
-func pairInfiniBand(path *Path, grouped bool, all []*Port) string {
+func (r *Round) pairInfiniBand(path *Path, group int) string {
 	from, to := path.From, path.To
-	sameSubnet := func(p *Port) bool {
-		return !p.Info.Ethernet && p.Info.SMLID == to.Info.SMLID && subnetPrefix(p) == subnetPrefix(to)
-	}
-	sharesLID := func(p *Port) bool {
-		return slices.ContainsFunc(all, func(other *Port) bool { return other != p && sameSubnet(other) && other.End.LID == p.End.LID })
-	}
 	switch {
-	case !sameSubnet(from), from.End.LID == to.End.LID:
+	case !sameSubnet(from, to), from.End.LID == to.End.LID:
 		return "another fabric"
-	case !grouped && (sharesLID(from) || sharesLID(to)):
+	case group >= 0:
+	case likelyManagement(from) || likelyManagement(to):
+		return "perhaps an NVSwitch management port"
+	case r.reusesLIDs(from):
 		return "perhaps another fabric, as two ports have one LID; name the fabrics with --rdma-groups"
 	}
 	for i, a := range from.Info.PKeys {
@@ -141,6 +138,28 @@ func pairInfiniBand(path *Path, grouped bool, all []*Port) string {
 		}
 	}
 	return "no partition in common"
+}
+
+// reusesLIDs reports whether what looks like the port's subnet is several. Then any two of its ports may be apart.
+func (r *Round) reusesLIDs(p *Port) bool {
+	seen := map[uint16]bool{}
+	for _, other := range r.Ports {
+		if other.Usable && sameSubnet(p, other) && !likelyManagement(other) && r.Plan.Group(other.Device, other.Number) < 0 {
+			if seen[other.End.LID] {
+				return true
+			}
+			seen[other.End.LID] = true
+		}
+	}
+	return false
+}
+
+func likelyManagement(p *Port) bool {
+	return p.MaybeManagement && p.Adapter.Functions >= bridgeFunctions
+}
+
+func sameSubnet(a, b *Port) bool {
+	return !b.Info.Ethernet && a.Info.SMLID == b.Info.SMLID && subnetPrefix(a) == subnetPrefix(b)
 }
 
 func subnetPrefix(p *Port) [8]byte {

@@ -170,9 +170,12 @@ func (r *Round) whyUnsupported(p *Port) string {
 // hgxBlackwell holds the PCI device ids of the B100, B200 and B300 modules.
 var hgxBlackwell = []int64{0x2901, 0x2909, 0x2920, 0x29bc, 0x3182}
 
-// mayHaveManagementPorts knows HGX B200 and B300 by their GPUs, or by the bridge's four functions.
+// bridgeFunctions is how many PCI functions the adapter that leads to the NVSwitches has.
+const bridgeFunctions = 4
+
+// mayHaveManagementPorts knows HGX B200 and B300 by their GPUs, or by that adapter.
 func (r *Round) mayHaveManagementPorts(adapter verbs.Device) bool {
-	return adapter.Functions >= 4 ||
+	return adapter.Functions >= bridgeFunctions ||
 		slices.ContainsFunc(r.Plan.Host.NVIDIAGPUs(), func(gpu host.PCIGPU) bool { return slices.Contains(hgxBlackwell, gpu.Device) })
 }
 
