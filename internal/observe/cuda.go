@@ -95,7 +95,8 @@ func (o *Observer) observeCUDA(ctx context.Context, r *Round, loopbacksDone <-ch
 func (o *Observer) newRanks(ctx context.Context, r *Round, mailbox []*os.File) []*rank {
 	devices := slices.DeleteFunc(slices.Clone(r.Devices), func(d *Device) bool { return d.GPU.Unusable() || d.LeftAlone != "" || d.Short })
 	var env, inView []string
-	if r.Plan.Daemon || r.Selection.Explicit || slices.ContainsFunc(r.All, func(g *GPU) bool { return g.MIG }) {
+	// MIG and a lost GPU make CUDA's numbers differ from NVML's.
+	if r.Plan.Daemon || r.Selection.Explicit || slices.ContainsFunc(r.All, func(g *GPU) bool { return g.MIG || g.Unusable() }) {
 		for _, d := range devices {
 			if !d.GPU.MIG {
 				inView = append(inView, d.UUID)

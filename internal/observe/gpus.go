@@ -67,6 +67,7 @@ func (o *Observer) observeGPUs(ctx context.Context, r *Round, loopbacksDone <-ch
 		release := o.claim(ctx, r)
 		o.observeCUDA(ctx, r, loopbacksDone)
 		release()
+		yieldToWorkloads(r)
 		if ctx.Err() == nil {
 			o.readXids(ctx, r) // our own calls may have raised one
 		}

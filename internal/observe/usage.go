@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"gpuhealthd/csrc/libcuda"
 	"gpuhealthd/internal/history"
 	"gpuhealthd/internal/host"
 	"gpuhealthd/internal/nvml"
@@ -18,6 +19,8 @@ const (
 	// idleBytes is what an idle GPU may show as used. Older drivers add their reserve to it.
 	idleBytes       = 512 << 20
 	coarseIdleBytes = 1536 << 20
+	// workerBytes is more than a worker of ours ever holds. Any process can take a worker's name.
+	workerBytes = 2 << 30
 	// coolDown keeps the daemon off a GPU whose server may be restarting.
 	coolDown = 2 * time.Minute
 )
@@ -27,6 +30,7 @@ type Usage struct {
 	nvml.Usage
 	Holders    []Holder     // the largest first; none of them is a worker of ours
 	Ownerless  uint64       // bytes in use, beyond the idle amount, that no process accounts for
+	Occupied   bool         // more than the idle amount is in use, and not by our workers
 	HostMemory *nvml.Memory // for a GPU that shares the host's
 	Past       history.GPU
 }
@@ -55,16 +59,15 @@ func (o *Observer) readUsage(r *Round, d *Device, processes *host.Processes) {
 		return
 	}
 	past := o.History.GPU(d.UUID)
-	var listed uint64
+	var listed, own uint64
 	var pids []int
 	ours := false
 	for _, p := range d.Processes {
-		if p.Bytes != nil {
-			listed += *p.Bytes
-		}
+		size := sizeOf(Holder{Process: p})
+		listed += size
 		found := processes.Lookup(p.PID)
-		if strings.HasPrefix(found.Name, worker.ProcessPrefix) {
-			ours = true
+		if strings.HasPrefix(found.Name, worker.ProcessPrefix) && size < workerBytes {
+			ours, own = true, own+size
 			continue
 		}
 		d.Holders = append(d.Holders, Holder{p, found.Name, found.User})
@@ -81,7 +84,8 @@ func (o *Observer) readUsage(r *Round, d *Device, processes *host.Processes) {
 		if m.Coarse {
 			idle = coarseIdleBytes
 		}
-		if used := m.Total - min(m.Free, m.Total); used > listed+idle {
+		used := m.Total - min(m.Free, m.Total)
+		if d.Occupied = used > own+idle; used > listed+idle {
 			d.Ownerless = used - listed
 		}
 	}
@@ -89,7 +93,7 @@ func (o *Observer) readUsage(r *Round, d *Device, processes *host.Processes) {
 	if d.ProcessesKnown {
 		past.ReadAt, past.PIDs = r.Now, pids
 	}
-	inUse := d.Working() || d.Ownerless > 0
+	inUse := d.Working() || d.Occupied
 	// The use may have lasted until just now.
 	if inUse || past.InUse {
 		past.UsedAt = r.Now
@@ -113,7 +117,7 @@ func whyLeaveAlone(r *Round, d *Device) string {
 	switch {
 	case d.Working():
 		return "a workload is running on it"
-	case d.Ownerless > 0:
+	case d.Occupied:
 		return "its memory is in use"
 	case !d.ProcessesKnown:
 		return "its process list cannot be read"
@@ -125,4 +129,17 @@ func whyLeaveAlone(r *Round, d *Device) string {
 		return "it was in use less than two minutes ago"
 	}
 	return ""
+}
+
+// yieldToWorkloads is for --probe-busy-gpus: a GPU on which its workload leaves no room is not broken.
+func yieldToWorkloads(r *Round) {
+	noRoom := func(f *worker.Fault) bool {
+		return f.Returned(libcuda.ErrOutOfMemory) && f.Call != "cuMemHostAlloc" || f.Returned(libcuda.ErrDeviceUnavailable)
+	}
+	for _, d := range r.Devices {
+		if c := d.CUDA; r.Plan.Daemon && c != nil && (d.Working() || d.Occupied) &&
+			slices.ContainsFunc([]*worker.Fault{c.Fault, c.Pinned, c.Pool, c.Virtual, c.Multicast, c.ComputeFault, c.Peer.Fault, c.Direct.Fault}, noRoom) {
+			d.CUDA, d.LeftAlone = nil, "its workload leaves no room for a probe"
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"gpuhealthd/internal/health"
 	"gpuhealthd/internal/host"
 	"gpuhealthd/internal/nvml"
+	"gpuhealthd/internal/worker"
 	"gpuhealthd/internal/xid"
 )
 
@@ -35,7 +36,7 @@ func (o *Observer) clearXids(r *Round, earlier map[xid.Kind]int) {
 			if d.GPU.Fault != nil || h != nil && h.Recovery != nil && *h.Recovery != nvml.NoRecovery {
 				return false
 			}
-			return d.Past.WorkloadAt > entry.Last || earlier[entry.Kind] == entry.Count && d.CUDA != nil && d.CUDA.Fault == nil
+			return d.Past.WorkloadAt > entry.Last || earlier[entry.Kind] == entry.Count && d.CUDA.worked()
 		}
 		if entry.Switch { // it concerns every GPU
 			entry.Cleared = entry.Cleared || len(r.Devices) > 0 && !slices.ContainsFunc(r.Devices, func(d *Device) bool { return !workedSince(d) })
@@ -45,6 +46,17 @@ func (o *Observer) clearXids(r *Round, earlier map[xid.Kind]int) {
 			return host.PCISlot(d.GPU.PCI) == entry.Slot && workedSince(d)
 		})
 	}
+}
+
+// worked reports whether there was a context, and nothing on it went wrong that could be the
+// GPU's doing. A driver that only refuses one of NCCL's features does not count.
+func (c *CUDA) worked() bool {
+	if c == nil || c.Fault != nil || c.Close != nil || c.Answers.Wrong > 0 || c.Pinned != nil && !c.Pinned.Of(worker.Unsupported) {
+		return false
+	}
+	return !slices.ContainsFunc([]*worker.Fault{c.Pool, c.Virtual, c.Multicast, c.ComputeFault}, func(f *worker.Fault) bool {
+		return f.Died() || f.Of(worker.WrongData)
+	})
 }
 
 // LogCutShort reports whether the log could be read, given more time.

@@ -35,6 +35,7 @@ func (p *Plan) NeedsCUDAOrder() bool {
 		return false
 	}
 	if visible, set := p.LookupEnv(VisibleDevices); set {
+		visible = strings.TrimSpace(visible)
 		return strings.ContainsAny(visible[:min(len(visible), 1)], "0123456789")
 	}
 	return p.ranks() > 0
@@ -59,7 +60,7 @@ func (p *Plan) SelectGPUs(all []Candidate, cudaOrder []string) Selection {
 	visible, restricted := p.LookupEnv(VisibleDevices)
 	switch {
 	case cudaOrder != nil:
-		s.Visible, _ = pick(all, cudaOrder)
+		s.Visible, s.BadEntry = followCUDA(all, cudaOrder, visible)
 	case restricted:
 		s.Visible, s.BadEntry = readVisible(all, visible)
 	default:
@@ -101,6 +102,21 @@ func pick(all []Candidate, entries []string) (chosen []int, notFound []string) {
 		}
 	}
 	return chosen, notFound
+}
+
+// followCUDA takes CUDA's own list, which does not say whether a UUID is a MIG instance's.
+// If the variable has more entries, the next is the one at which CUDA stopped.
+func followCUDA(all []Candidate, cudaOrder []string, value string) (visible []int, badEntry string) {
+	for _, uuid := range cudaOrder {
+		if instance := match(all, "MIG-"+strings.TrimPrefix(uuid, "GPU-")); instance != nil {
+			return instance, "" // a process sees one instance and nothing beside it
+		}
+	}
+	if entries := strings.Split(strings.TrimSuffix(value, ","), ","); len(entries) > len(cudaOrder) {
+		badEntry = text.Quote(entries[len(cudaOrder)])
+	}
+	visible, _ = pick(all, cudaOrder)
+	return visible, badEntry
 }
 
 // readVisible follows CUDA: a bad entry ends the list, and a repeated one spoils all of it.

@@ -103,7 +103,7 @@ func explainCUDAError(r *observe.Round, d *observe.Device, library cuda.Library,
 			"Start or restart nvidia-cuda-mps-control -d and read its log. If MPS is not wanted, unset CUDA_MPS_PIPE_DIRECTORY and remove that folder.")
 	case d != nil && (code == libcuda.ErrDeviceUnavailable || code == libcuda.ErrUnknown && d.GPU.Prohibited):
 		return deviceBusy(d, seen)
-	case starting && code == libcuda.ErrUnknown:
+	case starting && code == libcuda.ErrUnknown && !r.Platform.WSL2 && !r.Platform.Jetson: // which have no nvidia-uvm
 		return uvmUnavailable(r, seen)
 	case starting && code == libcuda.ErrNotInitialized:
 		return fail(health.CUDAUVM, "the driver cannot initialize: "+seen,
@@ -123,8 +123,13 @@ func explainCUDAError(r *observe.Round, d *observe.Device, library cuda.Library,
 	case code == libcuda.ErrOperatingSystem:
 		return fail(health.CUDAError, "the system refused the driver something: "+seen, "A seccomp filter, AppArmor or SELinux is the usual cause; look in the audit log and loosen the sandbox.")
 	}
+	if r.Platform.WSL2 {
+		return fail(health.CUDAError, seen+where(r, d, library), wslRemedy)
+	}
 	return fail(health.CUDAError, seen+where(r, d, library), "Look in dmesg for Xids and NVRM errors. "+resetRemedy)
 }
+
+const wslRemedy = "Run wsl --shutdown in Windows and try again. If it stays, update Windows' NVIDIA driver, and install none inside WSL."
 
 const fabricRemedy = "Start nvidia-fabricmanager (of exactly the driver's version) and read its log: journalctl -u nvidia-fabricmanager. After a boot it can need a minute."
 
@@ -167,7 +172,6 @@ func deviceBusy(d *observe.Device, seen string) health.Finding {
 func uvmUnavailable(r *observe.Round, seen string) health.Finding {
 	const create = "nvidia-modprobe -u -c 0"
 	switch m := r.Modules; {
-	case r.Platform.WSL2 || r.Platform.Jetson:
 	case m.UVMMajor == 0:
 		return fail(health.CUDAUVM, "nvidia-uvm is not loaded: "+seen, "On the host, run: "+create)
 	case m.UVMNodeMajor == 0:

@@ -119,7 +119,8 @@ func hiddenGPUs(r *observe.Round) health.Finding {
 	summary := plan.VisibleDevices + " is empty, so CUDA sees no GPU (CUDA_ERROR_NO_DEVICE)"
 	if r.Selection.BadEntry != "" {
 		summary = fmt.Sprintf("CUDA stops reading %s at the entry %s, and sees %s", plan.VisibleDevices, r.Selection.BadEntry, text.Count(len(r.Selection.Visible), "GPU"))
-	} else if r.Plan.GPUsOptional() {
+	}
+	if len(r.Selection.Visible) == 0 && r.Plan.GPUsOptional() { // -1 is a usual way to hide them all
 		return skip(summary)
 	}
 	return failIf(len(r.Selection.Visible) == 0, fail(health.DriverVisibleDevices, summary,
@@ -153,6 +154,9 @@ func explainNVML(r *observe.Round, f *worker.Fault) health.Finding {
 	case f.Returned(nvml.ErrNoPermission), f.Returned(nvml.ErrOperatingSystem), f.Returned(nvml.ErrUnknown) && r.Platform.Confined && f.Target == health.Node:
 		return fail(health.DriverNoAccess, "this process is denied the GPU: "+f.Error(),
 			"Check the permissions of /dev/nvidia*. A container that has lost its device cgroup (after systemctl daemon-reload on the host) must be restarted.")
+	}
+	if r.Platform.WSL2 {
+		return fail(health.DriverError, f.Error(), wslRemedy)
 	}
 	return fail(health.DriverError, f.Error(), "Look in dmesg for NVRM errors. "+resetRemedy)
 }

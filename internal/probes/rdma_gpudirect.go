@@ -6,6 +6,7 @@ import (
 
 	"gpuhealthd/csrc/libcuda"
 	"gpuhealthd/csrc/libibverbs"
+	"gpuhealthd/internal/cuda"
 	"gpuhealthd/internal/health"
 	"gpuhealthd/internal/observe"
 	"gpuhealthd/internal/worker"
@@ -47,7 +48,9 @@ func gpuDirectFinding(r *observe.Round, d *observe.Device, direct observe.Direct
 	if fault.Of(worker.Completion) && fault.Code == libibverbs.StatusProtection && cause == "" {
 		cause = "; that is the usual sign of PCIe ACS"
 	}
-	if strings.HasPrefix(fault.Call, "ibv_reg") {
+	if direct.Way == cuda.ByDMABuf && (strings.HasPrefix(fault.Call, "ibv_reg") || fault.Call == "cuMemGetHandleForAddressRange") {
+		cause, remedy = "", "Look in dmesg. To do without dma-buf, load nvidia_peermem and set NCCL_DMABUF_ENABLE=0."
+	} else if strings.HasPrefix(fault.Call, "ibv_reg") {
 		cause, remedy = "", "Reload nvidia_peermem, which must be built against the RDMA stack that is running, and look in dmesg."
 	}
 	if fault.Of(worker.Hang) {

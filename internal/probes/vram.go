@@ -96,7 +96,8 @@ func judgeMemory(r *observe.Round, d *observe.Device, m reading, evidence health
 	switch {
 	case r.Plan.Daemon && m.Free < minFree:
 		return append(findings, shortfall(r, d, m, minFree, evidence))
-	case r.Plan.Daemon && (d.Working() || !d.ProcessesKnown):
+	// From inside a container, another's processes are not listed.
+	case r.Plan.Daemon && (d.Working() || !d.ProcessesKnown || d.Occupied && (len(d.Holders) > 0 || !r.Platform.HostPIDs)):
 		return append(findings, pass("%s; a workload may fill its GPU", state))
 	case m.Free < required:
 		return append(findings, failIf(!r.Plan.Daemon, shortfall(r, d, m, required, evidence)))
@@ -156,7 +157,7 @@ func describeHolders(r *observe.Round, d *observe.Device) string {
 		elsewhere = "Windows'"
 	}
 	switch {
-	case d.CUDA != nil && d.CUDA.Integrated && len(d.Holders) == 0:
+	case (d.SharesHost && !r.Platform.WSL2 || d.CUDA != nil && d.CUDA.Integrated) && len(d.Holders) == 0:
 		return "the GPU shares the host's memory, so any process may hold it"
 	case len(d.Holders) == 0 && d.Ownerless > 0:
 		return fmt.Sprintf("%s is held by nobody visible from here, probably %s", text.Bytes(d.Ownerless), elsewhere)

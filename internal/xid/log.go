@@ -74,17 +74,21 @@ func readLines(ctx context.Context, fd int, use func(string)) error {
 		case err != nil:
 			return err
 		case n == 0:
-			use(strings.TrimSpace(string(buffer[:kept])))
+			use(trimLine(string(buffer[:kept])))
 			return nil
 		}
 		total += n
 		end := bytes.LastIndexByte(buffer[:kept+n], '\n') + 1
 		for line := range strings.Lines(string(buffer[:end])) {
-			use(strings.TrimRight(strings.TrimPrefix(line, "\ufeff"), "\r\n"))
+			use(trimLine(line))
 		}
 		if kept = copy(buffer, buffer[end:kept+n]); kept > maxRecord {
 			kept = copy(buffer, "overlong line ")
 		}
 	}
 	return nil
+}
+
+func trimLine(line string) string {
+	return strings.TrimRight(strings.TrimPrefix(line, "\ufeff"), "\r\n")
 }

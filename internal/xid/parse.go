@@ -63,7 +63,7 @@ var (
 	sxidLine    = regexp.MustCompile(`^nvidia-nvswitch\d+: SXid \(PCI:` + slot + `\): (\d{1,5}), (Fatal|Non-fatal)\b(.*)`)
 	fallenLine  = regexp.MustCompile(`^NVRM: GPU (?:at )?` + slot + `:? (?:GPU )?has fallen off the bus`)
 	fallenStart = regexp.MustCompile(`^NVRM: The NVIDIA GPU ` + slot)
-	processName = regexp.MustCompile(`name=[^,]*,?`)
+	processName = regexp.MustCompile(`name=(?:.{0,15},|[^,]*,?)`) // its 15 bytes may hold commas
 	markedFatal = regexp.MustCompile(`(?:^|[ ,])Fatal\b`)
 	newAction   = regexp.MustCompile(`to 0x([[:xdigit:]]+)`)
 )
