@@ -10,8 +10,7 @@ RUN apt-get update \
  && ln -s /opt/gpuhealthd/gpuhealthd /usr/local/bin/
 
 ARG VERSION
-ARG TARGETARCH
-ADD dist/gpuhealthd_${VERSION}_${TARGETARCH}.tar.gz /opt/gpuhealthd/
+ADD dist/gpuhealthd_${VERSION}_*.tar.gz /opt/gpuhealthd/
 COPY packaging/kubernetes/node-problem-detector.json /opt/gpuhealthd/
 
 # No NVIDIA_VISIBLE_DEVICES: it would hand every GPU to a container that asked for none.

@@ -94,8 +94,8 @@ func (s slurm) command(program string, args ...string) *exec.Cmd {
 // state is the node's state and reason.
 func (s slurm) state() string {
 	out, _ := s.command("bin/sinfo", "--noheader", "--format", "%T %E").CombinedOutput()
-	// Slurm stars a resumed node until its next ping.
-	return strings.Replace(strings.TrimSpace(string(out)), "idle*", "idle", 1)
+	state, reason, _ := strings.Cut(strings.TrimSpace(string(out)), " ")
+	return strings.TrimSuffix(state, "*") + " " + reason // Slurm stars a resumed node until its next ping
 }
 
 func (s slurm) await(pattern string) {
