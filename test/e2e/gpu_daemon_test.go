@@ -117,7 +117,11 @@ func TestGPUDaemonVRAM(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).GPUs("gpu 0-3 model=h100", "gpu 0 used_mib=2048", "gpu 1 used_mib=400", "gpu 2 used_mib=2048", "process gpu=2 pid=77 mib=unavailable", "process gpu=3 pid=78 mib=80000")
 	trace := n.Trace()
-	d := serveGPUs(n, "vram")
+	d := n.Serve("--probes", "vram", "--interval", "1h")
+	d.AwaitRuns("vram", 0).Clean() // one reading may catch a process that is ending
+	d.Stop(syscall.SIGTERM)
+
+	d = serveGPUs(n, "vram")
 	const orphaned = "vram gpu0 warn vram_held_without_process"
 	d.Await(orphaned, "2.00 GiB", "fuser").Only(orphaned).Has("vram gpu3 pass", "may fill").Exits(0)
 
