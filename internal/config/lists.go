@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,12 +59,12 @@ func notOneOf(what, word string, options []string) error {
 // GPUList holds NVML indices, and UUIDs or their beginnings.
 type GPUList []string
 
-var gpuForm = regexp.MustCompile(`^(0|[1-9]\d{0,3}|(GPU|MIG)-[[:xdigit:]][[:xdigit:]-]{0,35})$`)
+var gpuForm = text.Pattern(`^(0|[1-9]\d{0,3}|(GPU|MIG)-[[:xdigit:]][[:xdigit:]-]{0,35})$`)
 
 func (l *GPUList) UnmarshalText(raw []byte) error {
 	return appendEach(l, raw, func(word string) ([]string, error) {
 		word = strings.TrimPrefix(word, "gpu") // as the report names it
-		if !gpuForm.MatchString(word) {
+		if !gpuForm().MatchString(word) {
 			return nil, fmt.Errorf("%s is neither an index nor a UUID; write 0,1 or GPU-... as nvidia-smi -L shows them", text.Quote(word))
 		}
 		return []string{word}, nil
@@ -101,11 +100,11 @@ func (p Port) Covers(device string, number int) bool {
 	return p.Device == device && (p.Number == 0 || p.Number == number)
 }
 
-var portForm = regexp.MustCompile(`^(\w[\w.-]{0,62})(?::([1-9]\d{0,2}))?$`)
+var portForm = text.Pattern(`^(\w[\w.-]{0,62})(?::([1-9]\d{0,2}))?$`)
 
 // ParsePort reads "mlx5_0" or "mlx5_0:1".
 func ParsePort(word string) (Port, error) {
-	m := portForm.FindStringSubmatch(word)
+	m := portForm().FindStringSubmatch(word)
 	if m == nil {
 		return Port{}, fmt.Errorf("%s is not a port; write mlx5_0 or mlx5_0:1, counting ports from 1", text.Quote(word))
 	}

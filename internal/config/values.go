@@ -6,7 +6,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -83,10 +82,10 @@ func (f *Fraction) UnmarshalText(raw []byte) error {
 // Size is a number of bytes.
 type Size uint64
 
-var sizeForm = regexp.MustCompile(`(?i)^(\d+(?:\.\d+)?) *(?:([KMGT])(i?)(B?)|(B))?$`)
+var sizeForm = text.Pattern(`(?i)^(\d+(?:\.\d+)?) *(?:([KMGT])(i?)(B?)|(B))?$`)
 
 func (z *Size) UnmarshalText(raw []byte) error {
-	m := sizeForm.FindStringSubmatch(string(raw))
+	m := sizeForm().FindStringSubmatch(string(raw))
 	if m == nil {
 		return fmt.Errorf("%s is not a size; write it like 512MiB, 20GiB or 1.5GB", text.Quote(string(raw)))
 	}

@@ -10,7 +10,7 @@ import (
 	"gpuhealthd/internal/worker"
 )
 
-const copyBytes = 1 << 20
+const copyBytes = 256 << 10
 
 // Memory is CUDA's own reading, taken with a context and before any allocation, as vLLM takes it.
 type Memory struct{ Free, Total uint64 }

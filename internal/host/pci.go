@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"gpuhealthd/internal/text"
 )
 
-var pciAddress = regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
+var pciAddress = text.Pattern(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]$`)
 
 // PCIAddress rewrites NVML's or CUDA's form of an address as sysfs has it, or returns "".
 func PCIAddress(s string) string {
@@ -40,7 +41,7 @@ func (h Host) NVIDIAGPUs() []PCIGPU {
 	var gpus []PCIGPU
 	for _, address := range List(h.Sys("bus/pci/devices")) {
 		dir := h.Sys("bus/pci/devices", address)
-		if Read(dir+"/vendor") != "0x10de" || !strings.HasPrefix(Read(dir+"/class"), "0x03") || !pciAddress.MatchString(address) {
+		if Read(dir+"/vendor") != "0x10de" || !strings.HasPrefix(Read(dir+"/class"), "0x03") || !pciAddress().MatchString(address) {
 			continue
 		}
 		device, _ := ReadInt(dir + "/device")
@@ -59,7 +60,7 @@ func (h Host) PCIPath(address string) []string {
 		return nil
 	}
 	return slices.DeleteFunc(strings.Split(filepath.Clean(path), "/"), func(part string) bool {
-		return !pciAddress.MatchString(part) && !strings.HasPrefix(part, "pci0")
+		return !pciAddress().MatchString(part) && !strings.HasPrefix(part, "pci0")
 	})
 }
 

@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"os"
-	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +23,7 @@ type Platform struct {
 // The first PID namespace has this inode on every kernel.
 const hostPIDNamespace = "pid:[4026531836]"
 
-var confinedCgroup = regexp.MustCompile(`docker|kubepods|libpod|containerd|lxc|slurm|/job_\d|pbs_jobs|/lsf/|htcondor`)
+var confinedCgroup = text.Pattern(`docker|kubepods|libpod|containerd|lxc|slurm|/job_\d|pbs_jobs|/lsf/|htcondor`)
 
 // Platform looks for the marks of each kind.
 func (h Host) Platform(getenv func(string) string) Platform {
@@ -39,7 +38,7 @@ func (h Host) Platform(getenv func(string) string) Platform {
 		Jetson:   Exists(h.Root("/etc/nv_tegra_release")) || strings.Contains(Read(h.Proc("device-tree/compatible")), "nvidia,tegra"),
 		Confined: ownPIDs || Exists(h.Root("/.dockerenv")) || Exists(h.Root("/run/.containerenv")) || h.deniedAGPU() ||
 			getenv("container") != "" || getenv("KUBERNETES_SERVICE_HOST") != "" || getenv("SLURM_JOB_ID") != "" ||
-			getenv("APPTAINER_CONTAINER") != "" || confinedCgroup.MatchString(Read(h.Proc("self/cgroup"))),
+			getenv("APPTAINER_CONTAINER") != "" || confinedCgroup().MatchString(Read(h.Proc("self/cgroup"))),
 		// With the host's procfs mounted in a container, we have a pid in each namespace.
 		HostPIDs: !ownPIDs || len(field(status, "NSpid")) > 1,
 	}
@@ -64,17 +63,17 @@ type NVIDIAModules struct {
 }
 
 var (
-	moduleVersion = regexp.MustCompile(`(?m)^NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s`)
-	uvmMajor      = regexp.MustCompile(`(?m)^\s*(\d+) nvidia-uvm$`)
+	moduleVersion = text.Pattern(`(?m)^NVRM version:.*?\s(\d+\.\d+(?:\.\d+)?)\s`)
+	uvmMajor      = text.Pattern(`(?m)^\s*(\d+) nvidia-uvm$`)
 )
 
 // NVIDIAModules reads the evidence for errors at start-up.
 func (h Host) NVIDIAModules() NVIDIAModules {
 	var m NVIDIAModules
-	if match := moduleVersion.FindStringSubmatch(Read(h.Proc("driver/nvidia/version")) + "\n"); match != nil {
+	if match := moduleVersion().FindStringSubmatch(Read(h.Proc("driver/nvidia/version")) + "\n"); match != nil {
 		m.Version = text.Cut(match[1], 32)
 	}
-	if match := uvmMajor.FindStringSubmatch(Read(h.Proc("devices"))); match != nil {
+	if match := uvmMajor().FindStringSubmatch(Read(h.Proc("devices"))); match != nil {
 		major, _ := firstNumber(match[1:], 10)
 		m.UVMMajor = int(major)
 	}

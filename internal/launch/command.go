@@ -4,17 +4,18 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"gpuhealthd/internal/text"
 )
 
 var (
-	pythonName = regexp.MustCompile(`^python(3(\.\d+t?)?)?$`)
-	vllmModule = regexp.MustCompile(`^vllm\.entrypoints(\.[a-z0-9_]{1,24}){1,4}$`)
-	plainName  = regexp.MustCompile(`^[\w.+-]{1,64}$`)
+	pythonName = text.Pattern(`^python(3(\.\d+t?)?)?$`)
+	vllmModule = text.Pattern(`^vllm\.entrypoints(\.[a-z0-9_]{1,24}){1,4}$`)
+	plainName  = text.Pattern(`^[\w.+-]{1,64}$`)
 )
 
 // maxWrappers bounds the nesting of env and uv.
@@ -36,7 +37,7 @@ func (l *Launch) readCommand(argv []string) ([]string, error) {
 			inner, err = l.unwrapUV(args)
 		case name == "vllm":
 			return l.readSubcommand("vllm", args), nil
-		case pythonName.MatchString(name):
+		case pythonName().MatchString(name):
 			return l.readPython(args), nil
 		}
 		if err != nil || len(inner) == 0 {
@@ -58,7 +59,7 @@ func (l *Launch) readSubcommand(program string, args []string) []string {
 func (l *Launch) readPython(args []string) []string {
 	py := &python{path: l.Executable}
 	module, args := py.readFlags(args)
-	if !vllmModule.MatchString(module) {
+	if !vllmModule().MatchString(module) {
 		return nil
 	}
 	l.python = py
@@ -73,7 +74,7 @@ func (l *Launch) readPython(args []string) []string {
 func (l *Launch) locate(command string) error {
 	name := filepath.Base(command)
 	l.Program, l.Executable = name, l.lookPath(command)
-	if !plainName.MatchString(name) {
+	if !plainName().MatchString(name) {
 		l.Program = "the command"
 	}
 	if l.uv != nil && l.uv.mayInstall(name, l.Executable) {
@@ -85,7 +86,7 @@ func (l *Launch) locate(command string) error {
 	}
 	// In these two slips the "name" is made of arguments, which may be secret.
 	if _, err := os.Lstat(l.abs(command)); err != nil {
-		if key, _, ok := strings.Cut(command, "="); ok && plainName.MatchString(key) {
+		if key, _, ok := strings.Cut(command, "="); ok && plainName().MatchString(key) {
 			return errors.New("the command starts with NAME=VALUE, which only a shell understands; put env before it")
 		}
 		if strings.ContainsAny(command, " \t\n") {

@@ -9,12 +9,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	"go.yaml.in/yaml/v4"
+
+	"gpuhealthd/internal/text"
 )
 
 const (
@@ -46,12 +47,12 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-var configName = regexp.MustCompile(`^[\w./ +~-]*\.(ya?ml|json|env)$`)
+var configName = text.Pattern(`^[\w./ +~-]*\.(ya?ml|json|env)$`)
 
 // describe names a file for a message. What neither exists nor looks like a
 // file name may be a misplaced secret, and is left out.
 func (l *Launch) describe(source, path string) string {
-	if _, err := os.Lstat(l.abs(path)); path == "" || err != nil && !configName.MatchString(path) {
+	if _, err := os.Lstat(l.abs(path)); path == "" || err != nil && !configName().MatchString(path) {
 		return "the file given by " + source
 	}
 	return source + " " + quotePath(path)
@@ -109,14 +110,14 @@ func readFile(path string) ([]byte, error) {
 type object = map[string]any
 
 // pythonFloats are the words that Python's JSON allows and Go's does not.
-var pythonFloats = regexp.MustCompile(`-?\bInfinity\b|\bNaN\b`)
+var pythonFloats = text.Pattern(`-?\bInfinity\b|\bNaN\b`)
 
 // parseObject parses a JSON object. The parser's own errors quote the input,
 // so only their position is kept.
 func parseObject(data []byte) (object, error) {
 	var obj object
 	err := json.Unmarshal(data, &obj)
-	if err == nil || json.Unmarshal(pythonFloats.ReplaceAll(data, []byte("0")), &obj) == nil {
+	if err == nil || json.Unmarshal(pythonFloats().ReplaceAll(data, []byte("0")), &obj) == nil {
 		return obj, nil
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -242,8 +243,8 @@ func toObject(entries []entry) object {
 	return obj
 }
 
-// text is v if that is a string.
-func text(v any) string {
+// asText is v if that is a string.
+func asText(v any) string {
 	s, _ := v.(string)
 	return s
 }
@@ -256,7 +257,7 @@ func words(v any) []string {
 	}
 	var all []string
 	for _, item := range items {
-		for word := range strings.SplitSeq(text(item), ",") {
+		for word := range strings.SplitSeq(asText(item), ",") {
 			if word = strings.TrimSpace(word); word != "" {
 				all = append(all, word)
 			}
@@ -272,5 +273,5 @@ func words(v any) []string {
 const maxWords = 1024
 
 func truthy(v any) bool {
-	return v == true || slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(text(v)))
+	return v == true || slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(asText(v)))
 }

@@ -34,7 +34,7 @@ func (l *Launch) lmcacheConfig(connector object) (object, error) {
 			config[key] = value
 		}
 	}
-	if raw := text(config["extra_config"]); raw != "" {
+	if raw := asText(config["extra_config"]); raw != "" {
 		extra, err := parseObject([]byte(raw))
 		if err != nil {
 			return nil, fmt.Errorf("LMCache's extra_config (LMCACHE_EXTRA_CONFIG) %w", err)
@@ -60,7 +60,7 @@ func (r *connectorReader) readLMCache(connector object) error {
 		r.add(r.nixl("LMCache and NIXL", words(extra["nixl_backend"])))
 	}
 
-	remote := text(config["remote_url"])
+	remote := asText(config["remote_url"])
 	plugins := append(words(config["remote_storage_plugins"]), words(config["storage_plugins"])...)
 	isMooncake := func(name string) bool { return strings.HasPrefix(name, "mooncakestore") }
 	switch {
@@ -68,7 +68,7 @@ func (r *connectorReader) readLMCache(connector object) error {
 		return r.readLMCacheMooncake(remote, extra)
 	case strings.HasPrefix(remote, "infinistore:"):
 		r.add(transport{label: "InfiniStore under LMCache", need: MayUseRDMA})
-	case plugins != nil || text(config["remote_config_url"]) != "":
+	case plugins != nil || asText(config["remote_config_url"]) != "":
 		r.note("LMCache has plugins or remote settings, so whether it needs RDMA cannot be told")
 		r.add(transport{label: "LMCache", need: MayUseRDMA})
 	}
@@ -85,11 +85,11 @@ func (r *connectorReader) readLMCacheMooncake(remote string, extra object) error
 	if store == nil {
 		store = extra
 	}
-	devices := cmp.Or(text(store["mooncake_rdma_devices"]), text(store["device_name"]))
+	devices := cmp.Or(asText(store["mooncake_rdma_devices"]), asText(store["device_name"]))
 	if u, err := url.Parse(remote); err == nil {
 		devices = cmp.Or(u.Query().Get("device"), devices)
 	}
-	protocol := cmp.Or(text(store["mooncake_protocol"]), text(store["protocol"]), "tcp")
+	protocol := cmp.Or(asText(store["mooncake_protocol"]), asText(store["protocol"]), "tcp")
 	r.add(r.mooncake("Mooncake under LMCache", protocol, words(devices)))
 	return nil
 }

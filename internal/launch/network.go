@@ -66,7 +66,7 @@ func appendNew(list []string, items ...string) []string {
 // kvConfig is --kv-transfer-config as vLLM will use it; nil if there is none.
 func kvConfig(o options) (object, error) {
 	if o.given(kvOffloadSize) { // this replaces any other connector
-		if text(o[kvOffloadBackend].value) == "lmcache" {
+		if asText(o[kvOffloadBackend].value) == "lmcache" {
 			return object{"kv_connector": "LMCacheMPConnector"}, nil
 		}
 		return object{"kv_connector": "OffloadingConnector"}, nil
@@ -136,7 +136,7 @@ func (r *connectorReader) read(config object) error {
 		if store == nil {
 			return errors.New("MooncakeStoreConnector needs MOONCAKE_CONFIG_PATH; set it to the store's JSON file")
 		}
-		r.add(r.mooncake("Mooncake Store", cmp.Or(text(store["protocol"]), "rdma"),
+		r.add(r.mooncake("Mooncake Store", cmp.Or(asText(store["protocol"]), "rdma"),
 			append(words(store["device_name"]), words(store["device_name_per_gpu"])...)))
 	case strings.HasPrefix(name, "MooncakeConnector"):
 		r.add(r.mooncakeDirect(extra))
@@ -194,7 +194,7 @@ func (l *Launch) nixl(label string, backends []string) transport {
 }
 
 func (l *Launch) mooncakeDirect(extra object) transport {
-	protocol := cmp.Or(text(extra["mooncake_protocol"]), "rdma")
+	protocol := cmp.Or(asText(extra["mooncake_protocol"]), "rdma")
 	if protocol == "tcp" && !l.isSet("MC_FORCE_TCP") {
 		// Unlike the store, the transfer engine discovers adapters whatever the protocol.
 		l.note("with mooncake_protocol tcp, Mooncake still uses any RDMA adapter that it finds; MC_FORCE_TCP=1 prevents that")
@@ -233,7 +233,7 @@ func (l *Launch) mooncakeDevices(devices []string) []string {
 			return nil
 		}
 	}
-	if slices.ContainsFunc(devices, func(d string) bool { return !plainName.MatchString(d) }) {
+	if slices.ContainsFunc(devices, func(d string) bool { return !plainName().MatchString(d) }) {
 		l.note("Mooncake's device_name or MC_TE_FILTERS is not a list of device names, so every port counts")
 		return nil
 	}

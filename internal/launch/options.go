@@ -4,10 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"gpuhealthd/internal/text"
 )
 
 // The vLLM options that concern the node.
@@ -126,9 +127,9 @@ func (l *Launch) readOptions(args []string) (options, error) {
 }
 
 var (
-	negativeNumber = regexp.MustCompile(`^-[\d.]+$`)
-	dottedFlag     = regexp.MustCompile(`^--?[A-Za-z][\w-]*\.\S*$`)
-	gluedNumber    = regexp.MustCompile(`^(-[nr])(\d+)$`)
+	negativeNumber = text.Pattern(`^-[\d.]+$`)
+	dottedFlag     = text.Pattern(`^--?[A-Za-z][\w-]*\.\S*$`)
+	gluedNumber    = text.Pattern(`^(-[nr])(\d+)$`)
 )
 
 // isValue says whether argparse would take args[0] as a value, not as a flag.
@@ -137,7 +138,7 @@ func isValue(args []string) bool {
 		return false
 	}
 	name, _, _ := strings.Cut(args[0], "=")
-	return !strings.HasPrefix(name, "-") || strings.Contains(name, " ") || negativeNumber.MatchString(args[0])
+	return !strings.HasPrefix(name, "-") || strings.Contains(name, " ") || negativeNumber().MatchString(args[0])
 }
 
 // readArgs picks our flags out. It need not know the others: argparse never
@@ -145,10 +146,10 @@ func isValue(args []string) bool {
 func (r *optionReader) readArgs(args []string) error {
 	for i := 0; i < len(args) && args[i] != "--"; i++ {
 		word, value, attached := strings.Cut(args[i], "=")
-		if m := gluedNumber.FindStringSubmatch(args[i]); m != nil {
+		if m := gluedNumber().FindStringSubmatch(args[i]); m != nil {
 			word, value, attached = m[1], m[2], true
 		}
-		if dottedFlag.MatchString(word) {
+		if dottedFlag().MatchString(word) {
 			if !attached {
 				if i++; i == len(args) {
 					return errors.New("vLLM's last argument is a dotted key without a value; add the value")
@@ -197,7 +198,7 @@ func (r *optionReader) readConfig(what, path string) error {
 		} else if ok && len(list) == 0 || e.value == nil {
 			continue
 		}
-		if dottedFlag.MatchString("--" + e.key) {
+		if dottedFlag().MatchString("--" + e.key) {
 			r.setDotted("--"+e.key, e.value)
 			continue
 		}
@@ -279,7 +280,7 @@ func (o options) number(name string, least, fallback int) (int, error) {
 	if !ok {
 		return fallback, nil
 	}
-	n, err := strconv.Atoi(strings.TrimSpace(text(s.value)))
+	n, err := strconv.Atoi(strings.TrimSpace(asText(s.value)))
 	if err != nil || n < least || n > maxRanks {
 		return 0, fmt.Errorf("%s must be a whole number from %d to %d", s.where, least, maxRanks)
 	}
@@ -291,7 +292,7 @@ func (o options) fraction(name string) (float64, error) {
 	if !ok {
 		return 0, nil
 	}
-	if f, err := strconv.ParseFloat(strings.TrimSpace(text(s.value)), 64); err == nil && f > 0 && f <= 1 {
+	if f, err := strconv.ParseFloat(strings.TrimSpace(asText(s.value)), 64); err == nil && f > 0 && f <= 1 {
 		return f, nil
 	}
 	return 0, fmt.Errorf("%s must be a number above 0 and at most 1, such as 0.9", s.where)

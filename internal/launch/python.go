@@ -5,9 +5,10 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"gpuhealthd/internal/text"
 )
 
 // python is an interpreter and the flags that change where it finds packages.
@@ -51,9 +52,9 @@ var (
 	// pip, uv and conda write this second line when the interpreter's path is
 	// too long for a #! line or has spaces. uv's relocatable form finds the
 	// interpreter beside the script.
-	trampoline    = regexp.MustCompile(`^'''exec' ("\$\(dirname .*\)"/)?(?:'([^']+)'|"([^"$]+)"|([^\s"'$]+))((?: -\w+)*) "\$0" "\$@"`)
-	versionedName = regexp.MustCompile(`^python3\.\d+t?$`)
-	minorVersion  = regexp.MustCompile(`^3\.\d+`)
+	trampoline    = text.Pattern(`^'''exec' ("\$\(dirname .*\)"/)?(?:'([^']+)'|"([^"$]+)"|([^\s"'$]+))((?: -\w+)*) "\$0" "\$@"`)
+	versionedName = text.Pattern(`^python3\.\d+t?$`)
+	minorVersion  = text.Pattern(`^3\.\d+`)
 )
 
 // interpreter finds the Python that will run the server.
@@ -68,7 +69,7 @@ func (l *Launch) interpreter() (*python, error) {
 	first, second, _ := strings.Cut(string(head), "\n")
 	line, isScript := strings.CutPrefix(first, "#!")
 	command := strings.Fields(line)
-	if m := trampoline.FindStringSubmatch(second); m != nil {
+	if m := trampoline().FindStringSubmatch(second); m != nil {
 		command = append([]string{m[2] + m[3] + m[4]}, strings.Fields(m[5])...)
 		if m[1] != "" {
 			command[0] = filepath.Join(filepath.Dir(realPath(l.Executable)), command[0])
@@ -78,7 +79,7 @@ func (l *Launch) interpreter() (*python, error) {
 			command = command[1:]
 		}
 	}
-	if !isScript || len(command) == 0 || !pythonName.MatchString(filepath.Base(command[0])) {
+	if !isScript || len(command) == 0 || !pythonName().MatchString(filepath.Base(command[0])) {
 		return nil, errors.New("the vllm executable is a wrapper, not a Python script")
 	}
 	py := &python{path: l.lookPath(command[0])}
@@ -178,16 +179,16 @@ func siteDirs(interpreter, userBase string) ([]string, error) {
 
 // libName is the interpreter's folder under lib, such as "python3.12".
 func libName(prefix, binary, version string) string {
-	if versionedName.MatchString(binary) {
+	if versionedName().MatchString(binary) {
 		return binary
 	}
-	if minor := minorVersion.FindString(version); minor != "" {
+	if minor := minorVersion().FindString(version); minor != "" {
 		return "python" + minor
 	}
 	var names []string
 	entries, _ := os.ReadDir(filepath.Join(prefix, "lib"))
 	for _, e := range entries {
-		if e.IsDir() && versionedName.MatchString(e.Name()) { // not conda's python3.1 link
+		if e.IsDir() && versionedName().MatchString(e.Name()) { // not conda's python3.1 link
 			names = append(names, e.Name())
 		}
 	}

@@ -2,10 +2,11 @@ package launch
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"gpuhealthd/internal/text"
 )
 
 // sizes are a launch's degrees of parallelism.
@@ -70,9 +71,9 @@ func (l *Launch) planRanks(o options) (betweenNodes bool, err error) {
 	l.RanksTalk = s.world() > 1
 	l.CustomAllReduce = s.tensor > 1 && !o.on(noCustomReduce)
 
-	backend := text(o[executor].value)
+	backend := asText(o[executor].value)
 	switch {
-	case backend == "ray" || text(o[dataBackend].value) == "ray":
+	case backend == "ray" || asText(o[dataBackend].value) == "ray":
 		l.GPUsUnknown = "Ray places the ranks"
 	case o.given(executor) && backend != "mp" && backend != "uni":
 		l.GPUsUnknown = "an external launcher or a custom executor places the ranks"
@@ -101,21 +102,21 @@ func (l *Launch) planRanks(o options) (betweenNodes bool, err error) {
 	return l.GPUs < s.world(), err
 }
 
-var gpuUUID = regexp.MustCompile(`^(GPU|MIG)-[0-9a-fA-F-]{1,36}$`)
+var gpuUUID = text.Pattern(`^(GPU|MIG)-[0-9a-fA-F-]{1,36}$`)
 
 func readDeviceIDs(s setting, ranks int) ([]string, error) {
 	var ids []string
-	for id := range strings.SplitSeq(text(s.value), ",") {
+	for id := range strings.SplitSeq(asText(s.value), ",") {
 		id = strings.TrimSpace(id)
 		if index, err := strconv.ParseUint(id, 10, 12); err == nil {
 			id = strconv.FormatUint(index, 10)
-		} else if !gpuUUID.MatchString(id) {
+		} else if !gpuUUID().MatchString(id) {
 			return nil, fmt.Errorf("%s must be GPU indices or UUIDs joined by commas, such as 0,1", s.where)
 		}
 		if slices.Contains(ids, id) {
 			return nil, fmt.Errorf("%s names a GPU twice; name each once", s.where)
 		}
-		if len(ids) > 0 && gpuUUID.MatchString(id) != gpuUUID.MatchString(ids[0]) {
+		if len(ids) > 0 && gpuUUID().MatchString(id) != gpuUUID().MatchString(ids[0]) {
 			return nil, fmt.Errorf("%s mixes indices and UUIDs; use one kind", s.where)
 		}
 		ids = append(ids, id)

@@ -5,9 +5,10 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"gpuhealthd/internal/text"
 )
 
 // The options of `uv run`, as of uv 0.12. Both kinds are listed because the
@@ -42,11 +43,11 @@ type uvRun struct {
 // mayInstall says whether uv may yet put another program in front of the one
 // found, which is "" if there was none.
 func (u *uvRun) mayInstall(name, found string) bool {
-	if found != "" && name != "vllm" && !pythonName.MatchString(name) {
+	if found != "" && name != "vllm" && !pythonName().MatchString(name) {
 		return false
 	}
 	inVenv := found != "" && filepath.Dir(found) == filepath.Join(u.venv, "bin")
-	return !inVenv && (u.rebuilds || u.syncs || found == "" && pythonName.MatchString(name))
+	return !inVenv && (u.rebuilds || u.syncs || found == "" && pythonName().MatchString(name))
 }
 
 // unwrapUV applies the arguments of `uv run`, and returns the command that it
@@ -161,7 +162,7 @@ func findUp(dir string, match func(string) bool) string {
 }
 
 // envLine is a dotenv line that needs no expansion.
-var envLine = regexp.MustCompile(`^(?:export\s+)?([A-Za-z_][\w.]*)\s*=\s*(?:'([^']*)'|"([^"$\\]*)"|([^\s'"$\\]*))(?:\s+#.*)?$`)
+var envLine = text.Pattern(`^(?:export\s+)?([A-Za-z_][\w.]*)\s*=\s*(?:'([^']*)'|"([^"$\\]*)"|([^\s'"$\\]*))(?:\s+#.*)?$`)
 
 // readEnvFiles adds variables as uv does: the environment beats every file, a
 // later file beats an earlier one, and within a file the first line wins.
@@ -176,7 +177,7 @@ func (l *Launch) readEnvFiles(paths []string) error {
 			if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 				continue
 			}
-			if m := envLine.FindStringSubmatch(line); m == nil {
+			if m := envLine().FindStringSubmatch(line); m == nil {
 				l.note("%s has lines with variables, escapes or other syntax that is not read; they are left out", what)
 			} else if !l.isSet(m[1]) {
 				l.Env = append(l.Env, m[1]+"="+m[2]+m[3]+m[4])

@@ -3,8 +3,9 @@ package launch
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
+
+	"gpuhealthd/internal/text"
 )
 
 // Wheel describes the PyTorch and vLLM that the server will import.
@@ -16,10 +17,10 @@ type Wheel struct {
 }
 
 var (
-	torchCUDA   = regexp.MustCompile(`(?m)^cuda\b[^=\n]*=\s*(?:None|['"](\d{1,2}\.\d{1,2})[.\d]*['"])`)
-	torchROCm   = regexp.MustCompile(`(?m)^hip\b[^=\n]*=\s*['"]`)
-	vllmInfo    = regexp.MustCompile(`^vllm-(\d[\w.+]{0,63})\.dist-info$`)
-	vllmRelease = regexp.MustCompile(`^0\.(\d+)\.\d+(.*\.dev)?`)
+	torchCUDA   = text.Pattern(`(?m)^cuda\b[^=\n]*=\s*(?:None|['"](\d{1,2}\.\d{1,2})[.\d]*['"])`)
+	torchROCm   = text.Pattern(`(?m)^hip\b[^=\n]*=\s*['"]`)
+	vllmInfo    = text.Pattern(`^vllm-(\d[\w.+]{0,63})\.dist-info$`)
+	vllmRelease = text.Pattern(`^0\.(\d+)\.\d+(.*\.dev)?`)
 )
 
 // Wheel reads the installed packages' files, without starting Python.
@@ -52,8 +53,8 @@ func (l *Launch) Wheel() Wheel {
 
 func readTorchVersion(path string) (cuda, unknown string) {
 	data, _ := readFile(path)
-	switch m := torchCUDA.FindSubmatch(data); {
-	case torchROCm.Match(data):
+	switch m := torchCUDA().FindSubmatch(data); {
+	case torchROCm().Match(data):
 		return "", "PyTorch is a ROCm build"
 	case m == nil:
 		return "", "torch/version.py is unreadable or names no CUDA version"
@@ -70,7 +71,7 @@ func vllmVersion(dirs []string) string {
 		var versions []string
 		entries, _ := os.ReadDir(dir)
 		for _, e := range entries {
-			if m := vllmInfo.FindStringSubmatch(e.Name()); m != nil {
+			if m := vllmInfo().FindStringSubmatch(e.Name()); m != nil {
 				versions = append(versions, m[1])
 			}
 		}
@@ -87,7 +88,7 @@ func vllmVersion(dirs []string) string {
 // DefaultMemoryFraction is the fraction that vLLM takes if the command gives
 // none. It rose from 0.9 to 0.92 in 0.20.0.
 func (l *Launch) DefaultMemoryFraction() float64 {
-	if m := vllmRelease.FindStringSubmatch(l.Wheel().VLLMVersion); m != nil {
+	if m := vllmRelease().FindStringSubmatch(l.Wheel().VLLMVersion); m != nil {
 		// Nightly builds that led up to 0.20.0 are numbered 0.19.x.devN.
 		minor, err := strconv.Atoi(m[1])
 		if nightly := m[2] != ""; err == nil && minor > 0 && (minor < 19 || minor == 19 && !nightly) {

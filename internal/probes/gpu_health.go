@@ -2,7 +2,6 @@ package probes
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -67,11 +66,11 @@ func memoryFindings(h *nvml.Health) []health.Finding {
 }
 
 // bridged matches cards whose NVLinks are down unless someone fitted a bridge.
-var bridged = regexp.MustCompile(`(?i)PCIe|NVL\b|RTX|\bA[34]0\b|TITAN|Quadro`)
+var bridged = text.Pattern(`(?i)PCIe|NVL\b|RTX|\bA[34]0\b|TITAN|Quadro`)
 
-var grace = regexp.MustCompile(`\bG[HB]\d`)
+var grace = text.Pattern(`\bG[HB]\d`)
 
-func onGrace(gpu *observe.GPU) bool { return grace.MatchString(gpu.Name) }
+func onGrace(gpu *observe.GPU) bool { return grace().MatchString(gpu.Name) }
 
 func linkFindings(r *observe.Round, gpu *observe.GPU) []health.Finding {
 	var findings []health.Finding
@@ -94,11 +93,11 @@ func linkFindings(r *observe.Round, gpu *observe.GPU) []health.Finding {
 			most = max(most, other.Health.LinksUp)
 		}
 	}
-	if h.LinksUp < most && len(h.LinksDown) > 0 && !gpu.MIG && (h.LinksUp > 0 || !bridged.MatchString(gpu.Name)) {
+	if h.LinksUp < most && len(h.LinksDown) > 0 && !gpu.MIG && (h.LinksUp > 0 || !bridged().MatchString(gpu.Name)) {
 		// Part of a V100 board's mesh has unequal counts by design.
 		findings = append(findings, onlyForSeveral(r, failIf(gpu.Capability >= 80, fail(health.GPUNVLinkDown,
 			fmt.Sprintf("%d NVLinks are up where others of its model have %d; down: %s", h.LinksUp, most, listNumbers(h.LinksDown)), retrain))))
-	} else if most == 0 && len(h.LinksDown) > 0 && r.RanksTalk && !gpu.MIG && !gpu.VGPU && !bridged.MatchString(gpu.Name) {
+	} else if most == 0 && len(h.LinksDown) > 0 && r.RanksTalk && !gpu.MIG && !gpu.VGPU && !bridged().MatchString(gpu.Name) {
 		findings = append(findings, warn(health.GPUNVLinkDown, "no NVLink is up on any GPU of this model, so the ranks will talk over PCIe", retrain))
 	}
 

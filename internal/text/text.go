@@ -2,19 +2,29 @@
 package text
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
 
-var escapeSequence = regexp.MustCompile(`\x1b\[[0-9;?]*[ -/]*[@-~]`)
+// Pattern compiles a regular expression at its first use. Every worker starts this
+// whole program anew, and compiling them all was a fifth of that start.
+func Pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
+
+var escapeSequence = Pattern(`\x1b\[[0-9;?]*[ -/]*[@-~]`)
 
 // Clean turns text from outside into one printable line of at most limit bytes.
 func Clean(s string, limit int) string {
-	s = escapeSequence.ReplaceAllString(strings.ToValidUTF8(s, "?"), "")
+	if s = strings.ToValidUTF8(s, "?"); strings.Contains(s, "\x1b") {
+		s = escapeSequence().ReplaceAllString(s, "")
+	}
 	s = strings.Map(func(r rune) rune {
 		switch {
 		case unicode.IsSpace(r):
@@ -43,11 +53,11 @@ func Cut(s string, limit int) string {
 // Quote shows a value that the user gave, for an error message.
 func Quote(s string) string { return strconv.Quote(Cut(s, 64)) }
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+var plainWord = Pattern(`^[\w@%+=:,./-]+$`)
 
 // Shell quotes s as one word of a command that the user may paste.
 func Shell(s string) string {
-	if plainWord.MatchString(s) {
+	if plainWord().MatchString(s) {
 		return s
 	}
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
@@ -82,13 +92,27 @@ func List(items []string, limit int) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
 }
 
-var digits = regexp.MustCompile(`\d+`)
-
 // Compare orders names as people count: mlx5_2 before mlx5_10.
 func Compare(a, b string) int {
-	pad := func(n string) string { return strings.Repeat("0", max(10-len(n), 0)) + n }
-	return strings.Compare(digits.ReplaceAllStringFunc(a, pad), digits.ReplaceAllStringFunc(b, pad))
+	for a != "" && b != "" {
+		x, y := leadingDigits(a), leadingDigits(b)
+		if x == "" || y == "" {
+			if a[0] != b[0] {
+				return cmp.Compare(a[0], b[0])
+			}
+			a, b = a[1:], b[1:]
+			continue
+		}
+		a, b = a[len(x):], b[len(y):]
+		x, y = strings.TrimLeft(x, "0"), strings.TrimLeft(y, "0")
+		if order := cmp.Or(cmp.Compare(len(x), len(y)), strings.Compare(x, y)); order != 0 {
+			return order
+		}
+	}
+	return cmp.Compare(len(a), len(b))
 }
+
+func leadingDigits(s string) string { return s[:len(s)-len(strings.TrimLeft(s, "0123456789"))] }
 
 // Closest returns the option that word is probably a misspelling of, or "".
 func Closest(word string, options []string) string {

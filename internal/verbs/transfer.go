@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"fmt"
+	"sync"
 	"time"
 
 	"gpuhealthd/csrc/libibverbs"
@@ -16,6 +17,11 @@ const (
 	// MaxPayload is three of the largest packets, and a short one.
 	MaxPayload = fullPackets*4096 + smallPayload
 )
+
+var zeros [MaxPayload]byte
+
+// scratch holds buffers for reading back: a mesh makes thousands of such reads.
+var scratch = sync.Pool{New: func() any { return new([MaxPayload]byte) }}
 
 func (x *exchange) fullPayload() int { return fullPackets*x.mtu() + smallPayload }
 
@@ -55,7 +61,7 @@ func (x *exchange) writeAndRead() error {
 	if err := x.transfer(write, libibverbs.Write, size); err != nil {
 		return err
 	}
-	if err := x.from.buffer.Store(make([]byte, size)); err != nil {
+	if err := x.from.buffer.Store(zeros[:size]); err != nil {
 		return err
 	}
 	if err := x.transfer(read, libibverbs.Read, size); err != nil {
@@ -73,7 +79,7 @@ func (x *exchange) fill(size int) ([]byte, error) {
 	if err := x.from.buffer.Store(payload); err != nil {
 		return nil, err
 	}
-	return payload, x.to.buffer.Store(make([]byte, size))
+	return payload, x.to.buffer.Store(zeros[:size])
 }
 
 func (x *exchange) transfer(name string, op libibverbs.Operation, size int) error {
@@ -110,7 +116,10 @@ func (x *exchange) await(e *endpoint, name string, id uint64) (libibverbs.Comple
 
 // holds looks twice, since data for a GPU can land just after its completion.
 func (e *endpoint) holds(name string, payload []byte) error {
-	got := make([]byte, len(payload))
+	buffer := scratch.Get().(*[MaxPayload]byte)
+	defer scratch.Put(buffer)
+	got := buffer[:len(payload)]
+	clear(got)
 	for again := true; ; again = false {
 		if err := e.buffer.Load(got); err != nil {
 			return err

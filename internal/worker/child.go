@@ -81,8 +81,9 @@ func (m Method[In, Out]) handle(raw json.RawMessage, emit func(any)) error {
 
 // child is the state of this process when it is a worker.
 var child struct {
-	board *board
-	free  chan int32
+	board   *board
+	free    chan int32
+	targets sync.Map // by thread id: the device after which it is named
 }
 
 // Call is a call into a library.
@@ -97,9 +98,13 @@ func Do[T any](call Call, f func() T) T {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	index := <-child.free
-	nameThread(threadName(call.Target))
+	thread := unix.Gettid()
+	if last, _ := child.targets.Load(thread); last != call.Target {
+		child.targets.Store(thread, call.Target)
+		nameThread(threadName(call.Target))
+	}
 	s := &child.board.slots[index]
-	s.announce(call, unix.Gettid())
+	s.announce(call, thread)
 	child.board.lastSlot.Store(index)
 	result := f()
 	s.since.Store(0)

@@ -2,7 +2,6 @@
 package xid
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -59,13 +58,13 @@ const slot = `((?:[[:xdigit:]]{4,8}:)[[:xdigit:]]{2}:[[:xdigit:]]{2})(?:\.\d)?`
 
 // All are anchored: other messages quote text that users control.
 var (
-	xidLine     = regexp.MustCompile(`^NVRM: Xid \((?:PCI:)?` + slot + `(?: [^)]*)?\): (\d{1,5})(?:,|$)(.*)`)
-	sxidLine    = regexp.MustCompile(`^nvidia-nvswitch\d+: SXid \(PCI:` + slot + `\): (\d{1,5}), (Fatal|Non-fatal)\b(.*)`)
-	fallenLine  = regexp.MustCompile(`^NVRM: GPU (?:at )?` + slot + `:? (?:GPU )?has fallen off the bus`)
-	fallenStart = regexp.MustCompile(`^NVRM: The NVIDIA GPU ` + slot)
-	processName = regexp.MustCompile(`name=(?:.{0,15},|[^,]*,?)`) // its 15 bytes may hold commas
-	markedFatal = regexp.MustCompile(`(?:^|[ ,])Fatal\b`)
-	newAction   = regexp.MustCompile(`to 0x([[:xdigit:]]+)`)
+	xidLine     = text.Pattern(`^NVRM: Xid \((?:PCI:)?` + slot + `(?: [^)]*)?\): (\d{1,5})(?:,|$)(.*)`)
+	sxidLine    = text.Pattern(`^nvidia-nvswitch\d+: SXid \(PCI:` + slot + `\): (\d{1,5}), (Fatal|Non-fatal)\b(.*)`)
+	fallenLine  = text.Pattern(`^NVRM: GPU (?:at )?` + slot + `:? (?:GPU )?has fallen off the bus`)
+	fallenStart = text.Pattern(`^NVRM: The NVIDIA GPU ` + slot)
+	processName = text.Pattern(`name=(?:.{0,15},|[^,]*,?)`) // its 15 bytes may hold commas
+	markedFatal = text.Pattern(`(?:^|[ ,])Fatal\b`)
+	newAction   = text.Pattern(`to 0x([[:xdigit:]]+)`)
 )
 
 // parser remembers the start of the three-line message, which may come as one record or three.
@@ -78,25 +77,25 @@ func (p *parser) parse(message string) (event, bool) {
 	if !strings.HasPrefix(message, "NVRM: ") && !strings.HasPrefix(message, "nvidia-nvswitch") {
 		return event{}, false
 	}
-	if m := xidLine.FindStringSubmatch(message); m != nil {
+	if m := xidLine().FindStringSubmatch(message); m != nil {
 		e := newEvent(m[1], m[2], m[3])
-		said := processName.ReplaceAllString(m[3], "")
+		said := processName().ReplaceAllString(m[3], "")
 		if e.Code >= 144 && e.Code <= 150 {
-			e.Marked = markedFatal.MatchString(said)
-		} else if action := newAction.FindStringSubmatch(said); e.Code == recoveryChanged && action != nil {
+			e.Marked = markedFatal().MatchString(said)
+		} else if action := newAction().FindStringSubmatch(said); e.Code == recoveryChanged && action != nil {
 			e.Marked = strings.Trim(action[1], "0") != ""
 		}
 		return e, true
 	}
-	if m := sxidLine.FindStringSubmatch(message); m != nil {
+	if m := sxidLine().FindStringSubmatch(message); m != nil {
 		e := newEvent(m[1], m[2], m[3]+m[4])
 		e.Switch, e.Marked = true, m[3] == "Fatal"
 		return e, true
 	}
-	if m := fallenLine.FindStringSubmatch(message); m != nil {
+	if m := fallenLine().FindStringSubmatch(message); m != nil {
 		return fallenEvent(m[1]), true
 	}
-	if m := fallenStart.FindStringSubmatch(message); m != nil {
+	if m := fallenStart().FindStringSubmatch(message); m != nil {
 		p.startedSlot, p.linesLeft = m[1], 3
 	}
 	if p.linesLeft > 0 {

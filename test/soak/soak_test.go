@@ -44,7 +44,7 @@ const (
 )
 
 // trouble is a fault, and the finding that must come and go with it.
-type trouble struct{ gpus, ports, finding string }
+type trouble struct{ gpus, ports, finding, says string }
 
 var troubles = []trouble{
 	{gpus: "fault call=cuMemAlloc gpu=1 action=abort say=oops", finding: "cuda-context gpu1 fail"},
@@ -53,7 +53,7 @@ var troubles = []trouble{
 	{ports: "path from=mlx5_0:1 to=mlx5_1:1 result=status:12", finding: "rdma-mesh mlx5_0:1 fail"},
 	{gpus: "fault call=cuLaunchKernel gpu=0 nth=1 action=corrupt", finding: "cuda-compute gpu0 fail"},
 	{ports: "fault call=ibv_create_qp device=mlx5_1 action=segv", finding: "rdma-loopback mlx5_1:1 fail"},
-	{gpus: "process gpu=1 pid=5000 mib=10 count=200", finding: "cuda-context gpu1 skip"},
+	{gpus: "process gpu=1 pid=5000 mib=10 count=200", finding: "vram gpu1 pass", says: "workload"},
 }
 
 var hang = trouble{gpus: "fault call=cuMemGetInfo gpu=0 action=hang-hard", finding: "cuda-context gpu0 fail"}
@@ -128,12 +128,12 @@ func (s *soak) pass(number int) {
 				}
 			}
 		}
-		s.watch(onlyThere, func(o *node.Outcome) bool { return o.Finds(trouble.finding) })
+		s.watch(onlyThere, func(o *node.Outcome) bool { return o.Finds(trouble.finding, trouble.says) })
 		s.node.GPUs(gpus).Ports(ports)
 		s.watch(onlyThere, func(o *node.Outcome) bool {
 			s.uptime += 60 // so that a GPU that was in use is soon probed again
 			s.node.Write("proc/uptime", fmt.Sprintf("%d.00 0.00\n", s.uptime))
-			return len(o.Problems()) == 0 && !o.Finds(trouble.finding)
+			return len(o.Problems()) == 0 && !o.Finds(trouble.finding, trouble.says)
 		})
 	}
 }
