@@ -152,7 +152,9 @@ func TestProbesWorkInsideTheSandbox(t *testing.T) {
 	healthyNode(t)
 	guest.Route(t, guest.Rails(t, 2))
 	// The daemon would otherwise remember the ports, and miss them.
-	t.Cleanup(func() { guest.Sh(t, "systemctl stop "+daemon+"; rm /run/gpuhealthd/state.json; systemctl start "+daemon) })
+	t.Cleanup(func() {
+		guest.Sh(t, "systemctl stop "+daemon+"; rm /run/gpuhealthd/state.json; systemctl start "+daemon)
+	})
 	configure(t, quick+"rdma_ports: [mlx5_0, mlx5_1]\nrdma_mesh: require\n")
 
 	guest.Eventually(t, "real verbs pass, and the kernel log is read", func() bool {
