@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"gpuhealthd/internal/config"
 	"gpuhealthd/internal/health"
 	"gpuhealthd/internal/report"
 	"gpuhealthd/test/harness"
@@ -106,13 +107,16 @@ func TestRulesAndRunbookNameWhatExists(t *testing.T) {
 	for _, entry := range health.Catalogue {
 		known[string(entry.Code)] = true
 	}
+	for _, option := range config.Options() {
+		known[option.Key] = true
+	}
 	for file, pattern := range map[string]string{
 		rulesFile:   `(?:[ (]|code=")((?:gpuhealthd|probe)_\w+|node_starting)`,
 		runbookFile: "`((?:gpuhealthd|probe|node|driver|xid|gpu|cuda|vram|rdma|launch)_[a-z_]+)`",
 	} {
 		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, file), -1) {
 			if !known[match[1]] {
-				t.Errorf("%s names %s, which is no metric or code", file, match[1])
+				t.Errorf("%s names %s, which is no metric, code or setting", file, match[1])
 			}
 		}
 	}
