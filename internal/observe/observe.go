@@ -3,6 +3,7 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -92,13 +93,12 @@ func (o *Observer) newWorker(r *Round, spec worker.Spec) *worker.Worker {
 
 // finish tidies up in a worker that is still there, and ends it.
 func finish(ctx context.Context, w *worker.Worker, tidy worker.Method[worker.None, worker.None]) *worker.Fault {
-	defer w.Close(ctx)
 	if !w.Alive() {
 		return nil
 	}
 	_, fault := worker.Ask(ctx, w, tidy, worker.None{})
 	if fault.Of(worker.Ours) {
-		return nil // nothing was left to check
+		fault = nil // nothing was left to check
 	}
-	return fault
+	return cmp.Or(w.Close(ctx), fault)
 }

@@ -131,6 +131,7 @@ func (w *Worker) stop(faults ...*Fault) []*Fault {
 	r := w.running
 	w.running = nil
 	gone := r.kill(w.spec.Limits)
+	last := r.board.last()
 	words := r.release()
 	for _, f := range faults {
 		if f.LastWords = words; f.Kind == Hang {
@@ -138,17 +139,22 @@ func (w *Worker) stop(faults ...*Fault) []*Fault {
 		}
 		if !gone {
 			f.StuckPID = r.pid()
-			w.supervisor.abandon(w.spec.Library, *f, r.hasExited)
+			stuck := *f
+			if stuck.Target == "" { // no call was in flight, and yet some device must be left alone
+				stuck.Call, stuck.Target = last.Name, last.Target
+			}
+			w.supervisor.abandon(w.spec.Library, stuck, r.hasExited)
 		}
 	}
 	return faults
 }
 
 // Close ends the process. It waits for the exit, as the driver frees memory only then.
-func (w *Worker) Close(ctx context.Context) {
+// It returns a fault only for a process that can neither exit nor be killed.
+func (w *Worker) Close(ctx context.Context) *Fault {
 	r := w.running
 	if r == nil {
-		return
+		return nil
 	}
 	r.requests.Close()
 	ctx, cancel := context.WithTimeout(ctx, w.spec.Limits.Call)
@@ -158,6 +164,10 @@ func (w *Worker) Close(ctx context.Context) {
 		w.stop()
 	case <-ctx.Done():
 		last := r.board.last()
-		w.stop(&Fault{Kind: Hang, Call: last.Name, Target: last.Target, Detail: "was the last call of a worker that could not exit"})
+		fault := &Fault{Kind: Hang, Call: last.Name, Target: last.Target, Detail: "was the last call of a worker that could not exit"}
+		if w.stop(fault); fault.StuckPID != 0 {
+			return fault
+		}
 	}
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -19,9 +20,13 @@ import (
 )
 
 var (
-	sample = flag.Int("sweep.sample", 200, "how many of the faults to run; 0 for all")
+	sample = flag.Int("sweep.sample", 150, "how many of the faults to run; 0 for all")
 	seed   = flag.Uint64("sweep.seed", 1, "which sample to take")
 )
+
+// onceWrong matches faults that are in every sample, as each has shown a bug: repeated hangs that
+// used up the round, an adapter's error blamed on the fabric, and an error hidden by its consequence.
+var onceWrong = regexp.MustCompile(`^(cuMemCreate,gpu.,hang|(cuModuleLoadData|cuInit),gpu.,hang|ibv_(modify_qp.*op=rtr|destroy_qp.*),nth=[345],error)$`)
 
 // timeout is the gate's. A call counts as hung after a quarter of it, which a sound one must not take on a busy machine.
 const timeout = 12 * time.Second
@@ -74,7 +79,8 @@ func TestSweep(t *testing.T) {
 	total := len(faults)
 	rand.New(rand.NewPCG(*seed, 0)).Shuffle(total, func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	if *sample > 0 {
-		faults = faults[:min(*sample, total)]
+		cut := min(*sample, total)
+		faults = append(faults[:cut:cut], slices.DeleteFunc(faults[cut:], func(f fault) bool { return !onceWrong.MatchString(f.name()) })...)
 	}
 
 	var ran, failed atomic.Int32
