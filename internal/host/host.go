@@ -3,7 +3,6 @@
 package host
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -79,7 +78,7 @@ func List(path string) []string {
 	}
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
-	if err != nil && err != io.EOF {
+	if err != nil {
 		return nil
 	}
 	slices.SortFunc(names, text.Compare)

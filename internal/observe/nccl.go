@@ -35,8 +35,8 @@ func tryMulticast(r *Round, ranks []*rank) {
 		return
 	}
 	stage := func(members []*rank, f func(*rank) *worker.Fault) bool {
-		together(members, func(k *rank) { k.timed(health.CUDAContext, func() { k.CUDA.Multicast = f(k) }) })
-		return !slices.ContainsFunc(members, func(k *rank) bool { return k.CUDA.Multicast != nil })
+		together(members, func(k *rank) { k.timed(health.CUDAContext, func() { k.Multicast = f(k) }) })
+		return !slices.ContainsFunc(members, func(k *rank) bool { return k.Multicast != nil })
 	}
 	var size int
 	_ = stage(ranks[:1], func(k *rank) (fault *worker.Fault) {
