@@ -116,7 +116,7 @@ func TestAddressOrSocketInUse(t *testing.T) {
 	n.Write("notes", "mine").Run("serve", "--socket", n.Path("notes")).Exits(64).Says("is not a socket")
 
 	first := n.Serve("--probes", "driver")
-	n.Run("serve", "--web.listen-address", "127.0.0.1:0").Exits(64).Says("another gpuhealthd")
+	n.Run("serve").Exits(64).Says("another gpuhealthd")
 	first.AwaitHealthy()
 	first.Stop(syscall.SIGKILL)
 	n.Serve("--probes", "driver").AwaitHealthy()

@@ -41,7 +41,7 @@ func (n *Node) Serve(args ...string) *Daemon {
 	log, err := os.CreateTemp(n.Dir, "log-")
 	check(n.t, err)
 	defer log.Close()
-	d := &Daemon{Cmd: n.Command(append([]string{"serve", "--web.listen-address", "127.0.0.1:0"}, args...)...), node: n, log: log.Name()}
+	d := &Daemon{Cmd: n.Command(append([]string{"serve"}, args...)...), node: n, log: log.Name()}
 	d.Cmd.Stdout, d.Cmd.Stderr, d.Cmd.SysProcAttr.Pdeathsig = log, log, syscall.SIGKILL
 	check(n.t, d.Cmd.Start())
 	n.t.Cleanup(func() { d.Stop(syscall.SIGTERM) })

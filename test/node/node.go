@@ -77,7 +77,8 @@ func New(t testing.TB) *Node {
 	n.env = map[string]string{
 		"PATH": os.Getenv("PATH"), "GPUSIM_SCENARIO": n.Path("gpus.sim"), "VERBSIM_SCENARIO": n.Path("verbs.sim"),
 		"GPUHEALTHD_CONFIG": n.Path("config.yaml"), "GPUHEALTHD_SOCKET": n.Path("run/status.sock"),
-		"GPUHEALTHD_SYSFS": n.Path("sys"), "GPUHEALTHD_PROCFS": n.Path("proc"), "GPUHEALTHD_KMSG": n.Path("kmsg"),
+		"GPUHEALTHD_WEB_LISTEN_ADDRESS": "127.0.0.1:0",
+		"GPUHEALTHD_SYSFS":              n.Path("sys"), "GPUHEALTHD_PROCFS": n.Path("proc"), "GPUHEALTHD_KMSG": n.Path("kmsg"),
 	}
 	n.Libraries("gpu", "verbs")
 	for path, content := range map[string]string{
