@@ -14,18 +14,20 @@ import (
 
 // These report figures of their own: the time of an iteration includes setting the rails up.
 
-// timeGate returns the median wall time of three runs of the gate, each with the given outcome.
+// timeGate returns the wall time of the gate, which must have the given outcome.
 func timeGate(b *testing.B, working, failing int) float64 {
 	b.Helper()
-	var times []float64
-	for range 3 {
-		start := time.Now()
-		o := machine(b).Run("probe", "--once", "--format", "json")
-		times = append(times, time.Since(start).Seconds())
-		wantPaths(b, o.Exits(0), working, failing)
-	}
+	n := machine(b)
+	start := time.Now()
+	o := n.Probe()
+	took := time.Since(start).Seconds()
+	wantPaths(b, o.Exits(0), working, failing)
+	return took
+}
+
+func median(times []float64) float64 {
 	slices.Sort(times)
-	return times[1]
+	return times[len(times)/2]
 }
 
 func once(b *testing.B) {
@@ -39,16 +41,19 @@ func once(b *testing.B) {
 func BenchmarkEightRails(b *testing.B) {
 	once(b)
 	rails := guest.Rails(b, 8)
-	unrouted := timeGate(b, 0, 56)
+	unrouted := median([]float64{timeGate(b, 0, 56), timeGate(b, 0, 56), timeGate(b, 0, 56)})
 	guest.Route(b, rails)
-	routed := timeGate(b, 56, 0)
-	start := time.Now()
-	for _, from := range rails {
+	var gates []float64
+	var perftest float64
+	for _, from := range rails { // in turns, so that a busy host slows both alike
+		gates = append(gates, timeGate(b, 56, 0))
+		start := time.Now()
 		for _, to := range rails {
 			writeBandwidth(b, from, to)
 		}
+		perftest += time.Since(start).Seconds()
 	}
-	perftest := time.Since(start).Seconds()
+	routed := median(gates)
 	b.ReportMetric(routed, "s-routed")
 	b.ReportMetric(unrouted-routed, "s-extra-unrouted")
 	b.ReportMetric(perftest, "s-ib_write_bw")
