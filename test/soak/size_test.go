@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
 
 	"gpuhealthd/test/node"
 )
@@ -36,14 +35,18 @@ func (s *soak) rest(limit *size) size {
 	s.reload()
 	var now size
 	var last [3]int
-	steady := 0
+	steady, leastHeap := 0, 0
 	node.Eventually(s, func() bool {
 		now = s.measure()
 		counts := [3]int{now.descriptors, now.goroutines, now.series}
 		if steady++; counts != last || now.children+now.boards > 0 {
-			steady, last = 0, counts
+			steady, last, leastHeap = 0, counts, now.liveHeap
 		}
-		time.Sleep(50 * time.Millisecond)
+		// Scrapes bring collections on, and just after one the heap holds little but what is live.
+		for range 15 {
+			leastHeap = min(leastHeap, s.measure().liveHeap)
+		}
+		now.liveHeap = leastHeap
 		return steady >= 3 && (limit == nil || now.within(*limit))
 	}, func() string { return fmt.Sprintf("the daemon has grown\nfrom %v\nto   %s, %d boards", limit, now, now.boards) })
 	s.configure("1ms")
@@ -64,7 +67,7 @@ func (s *soak) measure() size {
 	}
 	z := size{
 		descriptors: value("process_open_fds"), goroutines: value("go_goroutines"), series: len(series),
-		liveHeap: value("go_gc_heap_live_bytes"), resident: value("process_resident_memory_bytes"),
+		liveHeap: value("go_memstats_heap_alloc_bytes"), resident: value("process_resident_memory_bytes"),
 	}
 	dir := "/proc/" + strconv.Itoa(s.daemon.Cmd.Process.Pid)
 	maps, _ := os.ReadFile(dir + "/maps")

@@ -133,7 +133,7 @@ func (s *soak) pass(number int) {
 		s.watch(onlyThere, func(o *node.Outcome) bool {
 			s.uptime += 60 // so that a GPU that was in use is soon probed again
 			s.node.Write("proc/uptime", fmt.Sprintf("%d.00 0.00\n", s.uptime))
-			return len(o.Problems()) == 0 && !o.Finds(trouble.finding, trouble.says)
+			return len(o.Problems()) == 0 && o.Finds("cuda-peer gpu0 pass") && !o.Finds(trouble.finding, trouble.says)
 		})
 	}
 }
