@@ -53,6 +53,9 @@ type buffer struct {
 // bufferBytes is large enough for the driver to align it to any host page, as dma-buf needs.
 const bufferBytes = 2 << 20
 
+// sharedBytes is the part that the adapter gets: one GPU page, which is also the largest host page.
+const sharedBytes = 64 << 10
+
 func (s *session) newBuffer(dmabuf bool) (verbs.Buffer, error) {
 	address, err := s.driver.Alloc(bufferBytes)
 	if err != nil {
@@ -63,14 +66,14 @@ func (s *session) newBuffer(dmabuf bool) (verbs.Buffer, error) {
 
 func (b buffer) Register(domain libibverbs.Domain) (libibverbs.Region, error) {
 	if !b.dmabuf {
-		return domain.Register(uint64(b.address), bufferBytes)
+		return domain.Register(uint64(b.address), sharedBytes)
 	}
-	fd, err := b.driver.ExportDMABuf(b.address, bufferBytes)
+	fd, err := b.driver.ExportDMABuf(b.address, sharedBytes)
 	if err != nil {
 		return libibverbs.Region{}, err
 	}
 	defer unix.Close(fd)
-	return domain.RegisterDMABuf(fd, uint64(b.address), bufferBytes)
+	return domain.RegisterDMABuf(fd, uint64(b.address), sharedBytes)
 }
 
 func (b buffer) Store(data []byte) error { return b.driver.CopyToDevice(b.address, data) }

@@ -73,7 +73,7 @@ func start(spec Spec) (r *running, err error) {
 	files = append(files, make([]*os.File, max(inheritedFiles()-len(files), 0))...)
 	// /proc/self/exe is this very binary, also after an upgrade has replaced the file.
 	r.process, err = os.StartProcess("/proc/self/exe", []string{"gpuhealthd", command, spec.Library}, &os.ProcAttr{
-		Env:   slices.DeleteFunc(append([]string{}, spec.Env...), isServiceVariable),
+		Env:   environment(spec.Env),
 		Files: files,
 		Sys:   &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
 	})
@@ -93,8 +93,14 @@ func closeAll(files []*os.File) {
 	}
 }
 
-func isServiceVariable(variable string) bool {
-	return strings.HasPrefix(variable, "NOTIFY_SOCKET=") || strings.HasPrefix(variable, "WATCHDOG_") || strings.HasPrefix(variable, "LISTEN_")
+// environment leaves out what systemd meant for the parent. One processor is enough for a worker's
+// Go code, as calls that block get threads of their own, and more only spin.
+func environment(env []string) []string {
+	env = slices.DeleteFunc(slices.Clone(env), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return name == "GOMAXPROCS" || name == "NOTIFY_SOCKET" || strings.HasPrefix(name, "WATCHDOG_") || strings.HasPrefix(name, "LISTEN_")
+	})
+	return append(env, "GOMAXPROCS=1")
 }
 
 // inheritedFiles is one more than the highest descriptor that our caller left open.
