@@ -184,7 +184,7 @@ func TestRDMAPortThatWasUp(t *testing.T) {
 			d.set(uncabled + c.change)
 			await(c.failure, warning)
 			d.restart()
-			await(c.failure, warning)
+			d.Await(c.failure, "was up earlier in this boot")
 			d.restart("--rdma-ignore", "mlx5_1")
 			await(warning)
 			d.restart()
