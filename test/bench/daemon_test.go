@@ -146,7 +146,7 @@ func BenchmarkScrapeDuringAHang(b *testing.B) {
 func BenchmarkFaultToNotReady(b *testing.B) {
 	const interval, pause = 3 * time.Second, time.Second
 	n := node.New(b).GPUs(h100s(8)).Ports(rails(8))
-	round, _ := timeGate(n, 5)
+	rounds, _ := timeGate(n, 5)
 	d := n.Serve("--interval", interval.String())
 	awaitReadyz := func(want int) {
 		node.Eventually(b, func() bool {
@@ -168,5 +168,5 @@ func BenchmarkFaultToNotReady(b *testing.B) {
 		worst = max(worst, time.Since(start).Seconds())
 	}
 	figure(b, "fault to not ready, at an interval of 3 s", worst, 0, "s")
-	figure(b, "fault to not ready, over interval plus confirmation", worst/((interval+pause).Seconds()+2*round), 1, "x")
+	figure(b, "fault to not ready, over interval plus confirmation", worst/((interval+pause).Seconds()+2*median(rounds)), 1, "x")
 }

@@ -2,39 +2,39 @@ package bench
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"gpuhealthd/test/node"
 )
 
-// timeGate returns the medians of some healthy runs, in seconds. The CPU time includes the workers'.
-func timeGate(n *node.Node, runs int, args ...string) (wall, cpu float64) {
-	var walls, cpus []float64
+// timeGate returns the seconds of some healthy runs. The CPU times include the workers'.
+func timeGate(n *node.Node, runs int, args ...string) (walls, cpus []float64) {
 	for range runs {
 		cmd, start := n.Command(append([]string{"probe", "--once"}, args...)...), time.Now()
 		n.Finish(cmd).Exits(0)
 		walls = append(walls, time.Since(start).Seconds())
 		cpus = append(cpus, (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds())
 	}
-	return quantile(walls, 0.5), quantile(cpus, 0.5)
+	return walls, cpus
 }
 
 func BenchmarkGate(b *testing.B) {
-	wall, cpu := timeGate(node.New(b).GPUs(h100s(8)).Ports(rails(8)), 21)
-	figure(b, "gate, 8 GPUs and 8 ports", wall, 0.25, "s")
-	figure(b, "gate, CPU time", cpu, 0, "s")
+	walls, cpus := timeGate(node.New(b).GPUs(h100s(8)).Ports(rails(8)), 21)
+	figure(b, "gate, 8 GPUs and 8 ports", median(walls), 0.25, "s")
+	figure(b, "gate, CPU time", median(cpus), 0, "s")
 }
 
 func BenchmarkGateOnASlowDriver(b *testing.B) {
 	const floor = 2.0
 	n := node.New(b).Ports(rails(8)).
 		GPUs(h100s(8), "fault call=cuInit action=delay:1000", "fault call=cuDevicePrimaryCtxRetain action=delay:1000")
-	wall, _ := timeGate(n, 3)
-	figure(b, "slow driver, gate over its floor of 2 s", wall/floor, 1.25, "x")
+	walls, _ := timeGate(n, 3)
+	figure(b, "slow driver, gate over its floor of 2 s", median(walls)/floor, 1.25, "x")
 	// If RDMA ran after CUDA, this would add 0.75 to the ratio.
-	wall, _ = timeGate(n.Ports(rails(8), "fault call=ibv_get_device_list when=no-cuda action=delay:1500"), 3)
-	figure(b, "slow driver, RDMA taking 1.5 s too", wall/floor, 1.25, "x")
+	walls, _ = timeGate(n.Ports(rails(8), "fault call=ibv_get_device_list when=no-cuda action=delay:1500"), 3)
+	figure(b, "slow driver, RDMA taking 1.5 s too", median(walls)/floor, 1.25, "x")
 }
 
 // peakMemory is the largest sum, over the gate and its workers, of the proportional set size.
@@ -82,7 +82,8 @@ func BenchmarkScaling(b *testing.B) {
 			} else {
 				n.Ports(rails(size))
 			}
-			wall, _ := timeGate(n, max(3, 72/size), c.args...)
+			walls, _ := timeGate(n, max(4, 120/size), c.args...)
+			wall := slices.Min(walls) // the sizes run at different times, so other load must not count
 			hold()
 			memory := peakMemory(b, n, c.args...)
 			figure(b, fmt.Sprintf("%d %s, time", size, c.name), wall, 0, "s")

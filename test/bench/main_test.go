@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"testing"
 	"text/tabwriter"
 
@@ -40,8 +39,7 @@ func figure(b *testing.B, what string, value, target float64, unit string) {
 		row += fmt.Sprintf("\ttarget %g %s\tMISSED", target, unit)
 	}
 	rows = append(rows, row)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(value, strings.NewReplacer(", ", "/", " ", "-").Replace(what+", "+unit))
+	b.ReportMetric(0, "ns/op") // would be the time of the whole benchmark
 }
 
 var rows []string
@@ -51,6 +49,8 @@ func quantile(values []float64, q float64) float64 {
 	slices.Sort(values)
 	return values[min(int(q*float64(len(values))), len(values)-1)]
 }
+
+func median(values []float64) float64 { return quantile(values, 0.5) }
 
 func check(b *testing.B, err error) {
 	b.Helper()
