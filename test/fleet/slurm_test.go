@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"gpuhealthd/internal/health"
 	"gpuhealthd/test/harness"
 	"gpuhealthd/test/node"
@@ -50,17 +52,31 @@ Prolog={dir}/gpuhealthd-prolog
 HealthCheckProgram={dir}/gpuhealthd-health-check
 `
 
+// asLocalhost renames the host for the processes that this goroutine starts, as Slurm listens
+// on whatever address that name has.
+func asLocalhost(t *testing.T) (undo func()) {
+	t.Helper()
+	runtime.LockOSThread()
+	original, err := os.Open("/proc/thread-self/ns/uts")
+	check(t, err)
+	t.Cleanup(func() { original.Close() })
+	if err := unix.Unshare(unix.CLONE_NEWUTS); err != nil {
+		runtime.UnlockOSThread()
+		harness.Skip(t, "keeping Slurm on loopback needs root: "+err.Error())
+	}
+	check(t, unix.Sethostname([]byte("localhost")))
+	// A thread left locked would end, and by Pdeathsig take other tests' servers with it.
+	return func() {
+		check(t, unix.Setns(int(original.Fd()), unix.CLONE_NEWUTS))
+		runtime.UnlockOSThread()
+	}
+}
+
 // startSlurm takes further lines for slurm.conf. Without a HealthCheckInterval, Slurm runs no health check.
 func startSlurm(t *testing.T, n *node.Node, settings string) slurm {
 	t.Helper()
 	root := harness.Need(t, "deb", "slurm", "slurmd", "slurmctld", "slurm-client", "munge")
-	// Slurm listens on whatever address the host's name has. This thread, which ends with
-	// the test, and the processes that it starts get a name of their own.
-	runtime.LockOSThread()
-	if err := syscall.Unshare(syscall.CLONE_NEWUTS); err != nil {
-		harness.Skip(t, "keeping Slurm on loopback needs root: "+err.Error())
-	}
-	check(t, syscall.Sethostname([]byte("localhost")))
+	defer asLocalhost(t)()
 
 	plugins, _ := filepath.Glob(root + "/usr/lib/*/slurm-wlm")
 	dir := n.Path("slurm")
