@@ -48,7 +48,9 @@ func (s *soak) rest(limit *size) size {
 		}
 		now.liveHeap = leastHeap
 		return steady >= 3 && (limit == nil || now.within(*limit))
-	}, func() string { return fmt.Sprintf("the daemon has grown\nfrom %v\nto   %s, %d boards", limit, now, now.boards) })
+	}, func() string {
+		return fmt.Sprintf("the daemon has grown\nfrom %v\nto   %s, %d boards", limit, now, now.boards)
+	})
 	s.configure("1ms")
 	return now
 }
