@@ -6,8 +6,9 @@ UNIT := ./cmd/... ./csrc/... ./internal/...
 
 .PHONY: build run test test-quick lint ptx docs compiler clean
 
+# Lazy binding: go-nvml's symbols exist only once NVML is loaded.
 build: compiler
-	$(GO) build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o bin/gpuhealthd ./cmd/gpuhealthd
+	$(GO) build -trimpath -ldflags '-s -w -extldflags=-Wl,-z,lazy -X main.version=$(VERSION)' -o bin/gpuhealthd ./cmd/gpuhealthd
 
 run: build
 	@MAKE='$(MAKE)' scripts/run
@@ -26,7 +27,7 @@ lint: compiler
 	$(GO) vet -tags guest ./...
 	lint=$$(scripts/need go $(GOLANGCI_LINT)) && $$lint run --allow-serial-runners
 	$(CC) $(C_WARNINGS) -fsyntax-only csrc/process/process.c
-	for header in csrc/lib*/calls.h; do $(CC) $(C_WARNINGS) -fsyntax-only -x c $$header || exit; done
+	$(CC) $(C_WARNINGS) -D_GNU_SOURCE -fsyntax-only -x c csrc/*/*.h
 	command -v shellcheck >/dev/null || scripts/need apt shellcheck
 	scripts/shell-files | xargs shellcheck
 
@@ -42,4 +43,4 @@ compiler:
 clean:
 	rm -rf bin build dist
 
--include test/sim/gpu/build.mk test/sim/verbs/build.mk test/hardware/build.mk test/measure.mk packaging/build.mk
+include test/sim/gpu/build.mk test/sim/verbs/build.mk test/hardware/build.mk test/measure.mk packaging/build.mk

@@ -1,20 +1,10 @@
 // Package dl loads a shared library in a worker.
 package dl
 
-/*
-#cgo CFLAGS: -D_GNU_SOURCE
-#cgo LDFLAGS: -ldl
-#include <dlfcn.h>
-#include <link.h>
-#include <stdlib.h>
-
-static const char *library_path(void *library)
-{
-	struct link_map *map;
-
-	return dlinfo(library, RTLD_DI_LINKMAP, &map) == 0 ? map->l_name : "";
-}
-*/
+// #cgo CFLAGS: -D_GNU_SOURCE
+// #cgo LDFLAGS: -ldl
+// #include <stdlib.h>
+// #include "path.h"
 import "C"
 
 import (

@@ -1,17 +1,7 @@
 // Package libnvml binds the one NVML call that go-nvml cannot make safely on every driver.
 package libnvml
 
-/*
-typedef struct {
-	unsigned pid;
-	unsigned long long usedGpuMemory;
-} nvmlProcessInfo_v1_t;
-
-static int call_processes(void *function, void *device, unsigned *count, nvmlProcessInfo_v1_t *processes)
-{
-	return ((int (*)(void *, unsigned *, nvmlProcessInfo_v1_t *))function)(device, count, processes);
-}
-*/
+// #include "api.h"
 import "C"
 
 import (
@@ -27,7 +17,7 @@ func FirstVersionProcesses(function unsafe.Pointer, device nvml.Device) ([]nvml.
 	handle := reflect.ValueOf(device).FieldByName("Handle").UnsafePointer()
 	for room := 64; ; room *= 2 {
 		records, count := make([]C.nvmlProcessInfo_v1_t, room), C.unsigned(room)
-		code := nvml.Return(C.call_processes(function, handle, &count, &records[0]))
+		code := nvml.Return(C.call_list_processes(function, handle, &count, &records[0]))
 		if code == nvml.ERROR_INSUFFICIENT_SIZE && room < 1<<20 {
 			continue
 		}

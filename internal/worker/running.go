@@ -98,7 +98,8 @@ func closeAll(files []*os.File) {
 func environment(env []string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
-		return name == "GOMAXPROCS" || name == "NOTIFY_SOCKET" || strings.HasPrefix(name, "WATCHDOG_") || strings.HasPrefix(name, "LISTEN_")
+		// A launch may ask for eager binding, under which this binary cannot start.
+		return name == "GOMAXPROCS" || name == "LD_BIND_NOW" || name == "NOTIFY_SOCKET" || strings.HasPrefix(name, "WATCHDOG_") || strings.HasPrefix(name, "LISTEN_")
 	})
 	return append(env, "GOMAXPROCS=1")
 }

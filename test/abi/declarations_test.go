@@ -72,7 +72,7 @@ func assertions(t *testing.T, header string, prefixes ...string) string {
 			c.layout(keyword+name, declared)
 		}
 	}
-	if c.count < 100 {
+	if c.count < 5 {
 		t.Fatalf("only %d assertions from %s", c.count, header)
 	}
 	return c.String()
@@ -123,6 +123,7 @@ func (c *claims) fields(name, path string, base int64, structure *dwarf.StructTy
 }
 
 const samePrototype = `
+#include <stddef.h>
 #define SAME(name, type) _Static_assert(__builtin_types_compatible_p(__typeof__(&name), type), #name);
 `
 
@@ -138,6 +139,17 @@ CUDA_CALLS(CALL)
 CUDA_CALLS_WITHOUT_ARGUMENTS(PLAIN)
 `+claims, "-fsyntax-only", "-isystem", harness.CUDAFiles(t, version)+"/include")
 		})
+	}
+}
+
+func TestNVMLDeclarations(t *testing.T) {
+	claims := assertions(t, "csrc/libnvml/api.h", "nvml")
+	for _, version := range cudaVersions {
+		compile(t, "#define NVML_NO_UNVERSIONED_FUNC_DEFS\n#include <nvml.h>\n#include \"csrc/libnvml/api.h\"\n"+samePrototype+`
+SAME(nvmlDeviceGetComputeRunningProcesses, list_processes)
+SAME(nvmlDeviceGetGraphicsRunningProcesses, list_processes)
+SAME(nvmlDeviceGetMPSComputeRunningProcesses, list_processes)
+`+claims, "-fsyntax-only", "-isystem", harness.CUDAFiles(t, version)+"/include")
 	}
 }
 

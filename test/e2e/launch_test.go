@@ -49,6 +49,11 @@ func TestLaunchProbesOnlyItsRanks(t *testing.T) {
 	launch(n.GPUs("gpu 0-2 model=h100", "gpu 2 lost=1"), "").Exits(1).Only("driver gpu2 fail driver_gpu_lost")
 }
 
+func TestLaunchThatBindsEagerly(t *testing.T) {
+	t.Parallel()
+	node.New(t).GPUs(oneGPU).Probe("--", "env", "LD_BIND_NOW=1", "vllm", "serve", "model").Clean()
+}
+
 func TestLaunchWithAThinMargin(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).GPUs("gpu 0-1 model=h100", "process gpu=0 pid=7 mib=4000")
