@@ -29,6 +29,8 @@ install: build manuals
 	install -Dm 644 build/manuals/completion.zsh "$(prefix)/share/zsh/$(zsh_folder)/_gpuhealthd"
 	install -Dm 644 build/manuals/completion.fish "$(prefix)/share/fish/vendor_completions.d/gpuhealthd.fish"
 	install -Dm 644 packaging/prometheus/gpuhealthd.rules.yml "$(prefix)/share/gpuhealthd/gpuhealthd.rules.yml"
+	install -Dm 644 -t "$(prefix)/share/gpuhealthd/docs" docs/runbook.md
+	install -Dt "$(prefix)/share/gpuhealthd/slurm" packaging/slurm/gpuhealthd-*
 	install -m 644 packaging/deb/copyright build/manuals/third-party-licenses.gz "$(docdir)"
 	test -e "$(config)" || install -Dm 644 build/manuals/config.yaml "$(config)"
 

@@ -77,7 +77,10 @@ var packaged = []string{
 	"644 usr/share/doc/gpuhealthd/examples/vllm-start-pre.conf",
 	"644 usr/share/doc/gpuhealthd/third-party-licenses.gz",
 	"644 usr/share/fish/vendor_completions.d/gpuhealthd.fish",
+	"644 usr/share/gpuhealthd/docs/runbook.md",
 	"644 usr/share/gpuhealthd/gpuhealthd.rules.yml",
+	"755 usr/share/gpuhealthd/slurm/gpuhealthd-health-check",
+	"755 usr/share/gpuhealthd/slurm/gpuhealthd-prolog",
 	"644 usr/share/man/man1/gpuhealthd.1.gz",
 	"644 usr/share/zsh/vendor-completions/_gpuhealthd",
 }
