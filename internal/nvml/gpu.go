@@ -147,7 +147,7 @@ func readInstances(r *reader, parent nvml.Device) []Instance {
 // oversizedRecords reports whether this is one of the early 535 drivers, whose newer
 // process calls write records of 32 bytes where nvml.h now has 24.
 var oversizedRecords = sync.OnceValue(func() bool {
-	version, _ := want(&reader{target: health.Node}, "nvmlSystemGetDriverVersion", nvml.SystemGetDriverVersion)
+	version := readDriverVersion(&reader{target: health.Node})
 	var minor int
 	_, err := fmt.Sscanf(version, "535.%d", &minor)
 	return err == nil && minor < 104

@@ -149,6 +149,17 @@ type System struct {
 // maxGPUs is far above any node, and bounds the work if a broken library gives a wild count.
 const maxGPUs = 1024
 
+var driverVersion *string
+
+// readDriverVersion asks once in each worker: a call about the node that crashed amid the GPUs' would fail them all.
+func readDriverVersion(r *reader) string {
+	if driverVersion == nil {
+		version, _ := want(r, "nvmlSystemGetDriverVersion", nvml.SystemGetDriverVersion)
+		driverVersion = &version
+	}
+	return *driverVersion
+}
+
 func readSystem(_ worker.None, emit func(System)) error {
 	lib, err := library()
 	if err != nil {
@@ -158,8 +169,7 @@ func readSystem(_ worker.None, emit func(System)) error {
 	emit(system)
 	r := &reader{target: health.Node, fatal: initialize()}
 	system.Count = min(need(r, "nvmlDeviceGetCount_v2", nvml.DeviceGetCount), maxGPUs)
-	version, _ := want(r, "nvmlSystemGetDriverVersion", nvml.SystemGetDriverVersion)
-	system.DriverVersion = cmp.Or(text.Clean(version, 32), "unknown")
+	system.DriverVersion = cmp.Or(text.Clean(readDriverVersion(r), 32), "unknown")
 	system.CUDAVersion, _ = want(r, "nvmlSystemGetCudaDriverVersion", nvml.SystemGetCudaDriverVersion)
 	if r.fatal != nil {
 		return r.fatal

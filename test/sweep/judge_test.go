@@ -38,8 +38,8 @@ var proofs = map[string]site{
 
 var exitCodes = map[health.Verdict]int{health.Healthy: 0, health.Unhealthy: 1, health.Undetermined: 2}
 
-// judge returns what is wrong with a run.
-func judge(f fault, r, healthy run) (wrong []string) {
+// judge returns what is wrong with a run. The owner is the probe for which the faulty call was made.
+func judge(f fault, owner string, r, healthy run) (wrong []string) {
 	complain := func(format string, args ...any) { wrong = append(wrong, fmt.Sprintf(format, args...)) }
 	if reached := r.reached[f.site]; reached < max(f.nth, 1) && f.call != "cuInit" {
 		complain("the fault never fired: the call was made %d times", reached)
@@ -57,6 +57,9 @@ func judge(f fault, r, healthy run) (wrong []string) {
 
 	named := false
 	for _, result := range r.Report.Results {
+		if result.Probe == owner && result.Status == health.Pass && f.device != "" && concerns(f, result) && !survivable(f) {
+			complain("%s passes %s, although its own call failed", result.Probe, result.Target)
+		}
 		if proof, ok := proofs[result.Probe]; ok && result.Status == health.Pass && result.Target != health.Node {
 			if proof.device = deviceOf(result.Target); r.reached[proof] == 0 {
 				complain("%s passes %s without a call of %s", result.Probe, result.Target, proof.call)

@@ -57,12 +57,32 @@ type run struct {
 	left    []int
 }
 
-func probe(t *testing.T, sysfs, gpuFault, verbsFault string) run {
+func probe(t *testing.T, sysfs, gpuFault, verbsFault string, args ...string) run {
 	n := node.New(t).GPUs(gpus, gpuFault).Write("verbs.sim", ports+"\n"+verbsFault+"\n")
 	trace, start := n.Trace(), time.Now()
-	r := run{Outcome: n.Probe("--sysfs", sysfs, "--timeout", timeout.String())}
+	r := run{Outcome: n.Probe(append(args, "--sysfs", sysfs, "--timeout", timeout.String())...)}
 	r.took, r.left, r.reached = time.Since(start), n.Running(), readTrace(trace())
 	return r
+}
+
+// owners adds the probes one by one, in the order of their work, to learn for which of them each call is made.
+func owners(t *testing.T, sysfs string) func(use) string {
+	probes := []string{
+		health.Driver, health.GPUHealth, health.CUDAContext, health.CUDACompute, health.CUDAPeer,
+		health.RDMAPort, health.RDMALoopback, health.RDMAMesh, health.RDMAGPUDirect,
+	}
+	var reached []map[site]int
+	for i := range probes {
+		reached = append(reached, probe(t, sysfs, "", "", "--probes", strings.Join(probes[:i+1], ",")).reached)
+	}
+	return func(u use) string {
+		i := slices.IndexFunc(reached, func(counts map[site]int) bool { return counts[u.site] >= max(u.nth, 1) })
+		// cuda-peer frees its inbox at the very end, so the frees from there on are out of order.
+		if i < 0 || u.call == "cuMemFree_v2" && i >= slices.Index(probes, health.CUDAPeer) {
+			return ""
+		}
+		return probes[i]
+	}
 }
 
 func TestSweep(t *testing.T) {
@@ -74,7 +94,7 @@ func TestSweep(t *testing.T) {
 			t.Fatalf("the node must take every path, but %s skips %s: %s", r.Probe, r.Target, r.Summary)
 		}
 	}
-	uses := usesOf(healthy.reached)
+	uses, owner := usesOf(healthy.reached), owners(t, sysfs)
 	faults := faultsOf(uses)
 	total := len(faults)
 	rand.New(rand.NewPCG(*seed, 0)).Shuffle(total, func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
@@ -96,7 +116,7 @@ func TestSweep(t *testing.T) {
 				gpuFault, verbsFault = verbsFault, gpuFault
 			}
 			r := probe(t, sysfs, gpuFault, verbsFault)
-			if wrong := judge(f, r, healthy); len(wrong) > 0 {
+			if wrong := judge(f, owner(f.use), r, healthy); len(wrong) > 0 {
 				t.Errorf("%s\n- %s\n%s", f.statement(), strings.Join(wrong, "\n- "), r)
 			}
 		})

@@ -21,7 +21,7 @@ func TestDaemonAcrossStepsOfTheClock(t *testing.T) {
 		guest.Sh(t, "date -s '"+step+"'")
 		n.rounds(3, func(r health.Report) {
 			if r.Verdict != health.Healthy {
-				t.Errorf("after a step of %s: %+v", step, r)
+				t.Fatalf("after a step of %s: %+v", step, r)
 			}
 		})
 		if reported := n.status().Time; time.Since(reported).Abs() > time.Hour {
