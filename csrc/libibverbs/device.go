@@ -87,7 +87,6 @@ type PortState int
 const (
 	Down        PortState = C.IBV_PORT_DOWN
 	Init        PortState = C.IBV_PORT_INIT
-	Armed       PortState = C.IBV_PORT_ARMED
 	Active      PortState = C.IBV_PORT_ACTIVE
 	ActiveDefer PortState = C.IBV_PORT_ACTIVE_DEFER
 )

@@ -60,7 +60,6 @@ func (r Recovery) String() string {
 type Fabric int
 
 const (
-	NoFabric         Fabric = nvml.GPU_FABRIC_STATE_NOT_SUPPORTED
 	FabricNotStarted Fabric = nvml.GPU_FABRIC_STATE_NOT_STARTED
 	FabricInProgress Fabric = nvml.GPU_FABRIC_STATE_IN_PROGRESS
 	FabricCompleted  Fabric = nvml.GPU_FABRIC_STATE_COMPLETED

@@ -45,6 +45,8 @@ func judgeWrites(r *observe.Round, d *observe.Device, evidence health.Evidence) 
 		case w == nil:
 		case w.Fault.Of(worker.Ours):
 			findings = append(findings, Incomplete(w.Fault.Error()))
+		case w.Fault.Returned(libcuda.ErrTooManyPeers): // PCIe's limit of eight at a time is no fault
+			peer.Detail = w.Fault.Error()
 		case w.Fault.Of(worker.Unsupported), w.Fault == nil && !w.Claimed:
 			peer.State, peer.Detail = health.PeerUnpaired, "no peer access"
 		case w.Fault != nil:

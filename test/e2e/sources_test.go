@@ -86,6 +86,12 @@ func TestNVLinksThatAreAllDownOrUnequalByDesign(t *testing.T) {
 	n.GPUs("gpu 0-1 model=v100", "gpu 1 nvlinks_down=0x1").Probe("--probes", "gpu-health").Exits(0)
 }
 
+func TestTooManyPeersIsNoFault(t *testing.T) {
+	t.Parallel()
+	n := node.New(t).GPUs("gpu 0-2 model=h100", "fault call=cuIpcOpenMemHandle peer=2 action=error:711")
+	n.Probe("--probes", "cuda-peer").Clean().Has("cuda-peer gpu0 pass", "reached 1 peer")
+}
+
 func TestServeKeepsOutOfMPS(t *testing.T) {
 	t.Parallel()
 	n := node.New(t).GPUs(oneGPU).Write("proc/self/root/tmp/nvidia-mps/control", "")
