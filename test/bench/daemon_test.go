@@ -149,10 +149,15 @@ func BenchmarkFaultToNotReady(b *testing.B) {
 	rounds, _ := timeGate(n, 5)
 	d := n.Serve("--interval", interval.String())
 	awaitReadyz := func(want int) {
-		node.Eventually(b, func() bool {
-			status, _ := d.Get("/readyz")
-			return status == want
-		}, d.Log)
+		// Eventually's pause would be a large part of a round.
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
+			if status, _ := d.Get("/readyz"); status == want {
+				return
+			}
+			if time.Now().After(deadline) {
+				b.Fatalf("/readyz never gave %d\n%s", want, d.Log())
+			}
+		}
 	}
 	worst := 0.0
 	for range 3 {
