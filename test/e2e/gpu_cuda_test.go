@@ -75,6 +75,7 @@ func TestGPUThatBreaksCUInit(t *testing.T) {
 	runGPUCases(t, "--probes driver,cuda", []gpuCase{
 		{name: "inside the selection", gpus: broken, want: "cuda-context gpu2 fail cuda_init_blocked", says: []string{"leave it out of CUDA_VISIBLE_DEVICES"}},
 		{name: "by a crash", gpus: twoH100s + "fault call=cuInit visible=0 action=segv", want: "cuda-context gpu0 fail cuda_init_blocked", has: "cuda-compute gpu1 pass"},
+		{name: "by a hang", gpus: twoH100s + "fault call=cuInit visible=0 action=hang", args: "--timeout 12s", want: "cuda-context gpu0 fail cuda_init_blocked", has: "cuda-compute gpu1 pass"},
 		{name: "outside the selection", gpus: broken, args: "-- vllm serve m", want: "cuda-context node fail cuda_init_blocked", says: []string{"Another GPU"}},
 		{name: "out of view", gpus: broken, env: "CUDA_VISIBLE_DEVICES=0,1"},
 		{name: "all alike", gpus: twoH100s + "fault call=cuInit action=error:802", want: onGPUs(2, "cuda-context", "fail cuda_fabric_not_ready")},

@@ -98,6 +98,26 @@ func TestGPUXids(t *testing.T) {
 	})
 }
 
+// The context that passes was opened before the event, so it proves nothing about it.
+func TestGPUXidInOurOwnRound(t *testing.T) {
+	t.Parallel()
+	n := node.New(t)
+	scenario := []string{"gpu 0 model=h100"}
+	for _, fifo := range []string{n.Path("reached"), n.Path("resume")} { // the call waits at each for a reader
+		if err := syscall.Mkfifo(fifo, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		scenario = append(scenario, "fault call=cuMemGetInfo nth=1 action=write:"+fifo)
+	}
+	go func() {
+		_, _ = os.ReadFile(n.Path("reached"))
+		_ = os.WriteFile(n.Path("kmsg"), []byte(xidLog(xidOnGPU0("119, ours"))["kmsg"]), 0o644)
+		_, _ = os.ReadFile(n.Path("resume"))
+	}()
+	n.GPUs(scenario...).Probe("--probes", "cuda-context,xid").Exits(1).Only("xid gpu0 fail xid_fatal").Has("cuda-context gpu0 pass")
+	n.GPUs(scenario[0]).Probe("--probes", "cuda-context,xid").Exits(0).Only("xid gpu0 warn xid_recovered")
+}
+
 func TestGPUXidsInTheDaemon(t *testing.T) {
 	t.Parallel()
 	const busy = "process gpu=0 pid=77 mib=70000"
