@@ -1,4 +1,4 @@
-.PHONY: sweep soak bench
+.PHONY: sweep soak bench bench-rdma
 
 # With no package argument, go test shows what the tests print without listing thousands of subtests.
 sweep:
@@ -11,3 +11,6 @@ soak:
 BENCH ?= .
 bench:
 	cd test/bench && $(GO) test -timeout 60m -bench '$(BENCH)' -benchtime 1x $(BENCHFLAGS)
+
+bench-rdma:
+	$(GO) test -count=1 -timeout 60m -v ./test/vm -run RDMA -guest.bench '$(BENCH)'
