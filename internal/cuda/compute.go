@@ -36,7 +36,7 @@ func (s *session) compute(worker.None) (Answers, error) {
 		return a, err
 	}
 	output := make([]byte, (a.Words+blocks)*wordBytes) // the answers, then the SM of each block
-	buffer, err := s.allocPoisoned(len(output))
+	buffer, err := s.allocPoisoned(len(output), len(output))
 	if err != nil {
 		return a, err
 	}
@@ -90,13 +90,13 @@ func (s *session) loadKernels() error {
 	return err
 }
 
-// allocPoisoned waits for the poison, which could otherwise land after a peer's write.
-func (s *session) allocPoisoned(size int) (libcuda.Address, error) {
+// allocPoisoned poisons the bytes that will be used, and waits, as the poison could otherwise land after a peer's write.
+func (s *session) allocPoisoned(size, used int) (libcuda.Address, error) {
 	buffer, err := s.driver.Alloc(size)
 	if err != nil {
 		return 0, err
 	}
-	if err := s.driver.SetWords(buffer, poison, size/wordBytes); err != nil {
+	if err := s.driver.SetWords(buffer, poison, used/wordBytes); err != nil {
 		return 0, err
 	}
 	return buffer, s.driver.Synchronize()

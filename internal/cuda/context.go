@@ -12,6 +12,9 @@ import (
 
 const copyBytes = 256 << 10
 
+// A worker makes one copy at a time, and fresh pages for each would cost more than the copies.
+var outgoing, incoming [copyBytes]byte
+
 // Memory is CUDA's own reading, taken with a context and before any allocation, as vLLM takes it.
 type Memory struct{ Free, Total uint64 }
 
@@ -47,7 +50,7 @@ func (s *session) openContext(_ worker.None, emit func(*Memory)) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.copyAndCheck(buffer, make([]byte, copyBytes)); err != nil {
+	if err := s.copyAndCheck(buffer, incoming[:]); err != nil {
 		return err
 	}
 	return s.driver.Free(buffer)
@@ -72,7 +75,8 @@ func (s *session) bindThread(where string) error {
 
 // copyAndCheck sends random bytes to the GPU, and reads them back into scratch.
 func (s *session) copyAndCheck(buffer libcuda.Address, scratch []byte) error {
-	sent := pattern.Random(len(scratch))
+	sent := outgoing[:len(scratch)]
+	pattern.Randomize(sent)
 	if err := s.driver.CopyToDevice(buffer, sent); err != nil {
 		return err
 	}

@@ -89,7 +89,7 @@ func (s *session) virtualMemory() error {
 	return inTurn(
 		func() error { return driver.Map(address, size, memory) },
 		func() error { return driver.AllowAccess(address, size, s.device) },
-		func() error { return s.copyAndCheck(address, make([]byte, smallBytes)) },
+		func() error { return s.copyAndCheck(address, incoming[:smallBytes]) },
 		func() error { return driver.Unmap(address, size) },
 		func() error { return driver.Release(memory) },
 		func() error { return driver.Unreserve(address, size) },

@@ -22,7 +22,8 @@ func (s *session) offerInbox(slots int) (handle libcuda.IPCHandle, err error) {
 	if err := s.loadKernels(); err != nil {
 		return handle, err
 	}
-	if s.inbox, err = s.allocPoisoned((slots*slotBytes + ipcBlock - 1) / ipcBlock * ipcBlock); err != nil {
+	used := slots * slotBytes
+	if s.inbox, err = s.allocPoisoned((used+ipcBlock-1)/ipcBlock*ipcBlock, used); err != nil {
 		return handle, err
 	}
 	return s.driver.ExportIPC(s.inbox)

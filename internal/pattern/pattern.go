@@ -8,14 +8,13 @@ import (
 	"math/rand/v2"
 )
 
-// Random returns bytes that no earlier transfer can have left behind.
-func Random(size int) []byte {
+// Randomize fills data with bytes that no earlier transfer can have left behind.
+func Randomize(data []byte) {
 	source := rand.NewPCG(rand.Uint64(), rand.Uint64())
-	data := make([]byte, 0, size+8)
-	for len(data) < size {
-		data = binary.LittleEndian.AppendUint64(data, source.Uint64())
+	for ; len(data) >= 8; data = data[8:] {
+		binary.LittleEndian.PutUint64(data, source.Uint64())
 	}
-	return data[:size]
+	copy(data, binary.LittleEndian.AppendUint64(nil, source.Uint64()))
 }
 
 // Compare says how got differs from want, which is as long, or returns "".

@@ -76,6 +76,7 @@ type endpoint struct {
 type exchange struct {
 	Path
 	from, to endpoint
+	payload  *[MaxPayload]byte
 	undo     []func() error
 	lastID   uint64
 }
@@ -83,6 +84,8 @@ type exchange struct {
 // Exchange connects two queue pairs, moves checked data between them and destroys them.
 func Exchange(path Path, newBuffer func() (Buffer, error)) (Stage, error) {
 	x := &exchange{Path: path, from: endpoint{End: path.From}, to: endpoint{End: path.To}}
+	x.payload = scratch.Get().(*[MaxPayload]byte)
+	defer scratch.Put(x.payload)
 	stage, err := x.run(newBuffer)
 	for _, undo := range slices.Backward(x.undo) {
 		err = cmp.Or(err, undo())

@@ -20,7 +20,7 @@ const (
 
 var zeros [MaxPayload]byte
 
-// scratch holds buffers for reading back: a mesh makes thousands of such reads.
+// scratch holds buffers for payloads and for reading back: a mesh needs thousands.
 var scratch = sync.Pool{New: func() any { return new([MaxPayload]byte) }}
 
 func (x *exchange) fullPayload() int { return fullPackets*x.mtu() + smallPayload }
@@ -75,7 +75,8 @@ func (x *exchange) writeAndRead() error {
 
 // fill puts a new payload at the source and wipes the destination.
 func (x *exchange) fill(size int) ([]byte, error) {
-	payload := pattern.Random(size)
+	payload := x.payload[:size]
+	pattern.Randomize(payload)
 	if err := x.from.buffer.Store(payload); err != nil {
 		return nil, err
 	}
