@@ -84,7 +84,7 @@ func (o *Observer) Observe(ctx context.Context, p *plan.Plan, probes []string) *
 func (o *Observer) Forget() { o.fabric.failures = nil }
 
 func (o *Observer) newWorker(r *Round, spec worker.Spec) *worker.Worker {
-	spec.Limits = r.limits
+	spec.Limits, spec.Background = r.limits, r.Plan.Daemon
 	if spec.Env == nil {
 		spec.Env = r.Plan.Env
 	}

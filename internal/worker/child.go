@@ -102,6 +102,9 @@ func Do[T any](call Call, f func() T) T {
 	if last, _ := child.targets.Load(thread); last != call.Target {
 		child.targets.Store(thread, call.Target)
 		nameThread(threadName(call.Target))
+		if last == nil {
+			setTimerSlack(usualSlack) // a driver gets the timers that it has in a launch
+		}
 	}
 	s := &child.board.slots[index]
 	s.announce(call, thread)

@@ -41,6 +41,8 @@ type Spec struct {
 	Env     []string
 	Files   []*os.File // see SharedFile
 	Limits  Limits
+	// Background saves CPU time at a small cost in speed, where nobody waits for the result.
+	Background bool
 }
 
 // Worker is the parent's handle on a child process. The process starts with the
