@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"gpuhealthd/internal/config"
@@ -13,6 +14,7 @@ import (
 )
 
 func serve(ctx context.Context, c *config.Config) int {
+	runtime.GOMAXPROCS(1) // with more, the threads mostly wake each other
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	p, err := daemonPlan(c)

@@ -91,7 +91,7 @@ func (s *schedule) record(report *health.Report, now time.Time) {
 			e.due, outdated = now, true
 		}
 	}
-	jitter := 1 - rand.Float64()/10 // never later than the interval
+	jitter := 1 - rand.Float64()/30 // never later than the interval
 	for _, run := range report.Probes {
 		e, results := s.entries[run.Probe], byProbe[run.Probe]
 		switch {

@@ -3,6 +3,9 @@ package bench
 import (
 	"flag"
 	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -12,7 +15,7 @@ import (
 	"gpuhealthd/test/node"
 )
 
-var restFor = flag.Duration("bench.rest", 0, "how long BenchmarkLongRest watches a daemon; 0 skips it")
+var restCycles = flag.Int("bench.cycles", 0, "for how many cycles of five minutes BenchmarkLongRest watches a daemon; 0 skips it")
 
 // serve starts a daemon with the default intervals on 8 GPUs and 8 ports, and uses each of its interfaces once.
 func serve(b *testing.B) (*node.Node, *node.Daemon) {
@@ -27,8 +30,8 @@ func serve(b *testing.B) (*node.Node, *node.Daemon) {
 // around it, and weights them as five minutes do. Several daemons even out the clock's coarseness.
 func BenchmarkRest(b *testing.B) {
 	const daemons, apart = 4, 1500 * time.Millisecond
-	// Jitter takes up to a tenth off each interval, so ten rounds take about 280 s.
-	const cycle = 280
+	// Jitter takes up to a thirtieth off each interval, so ten rounds take about 295 s.
+	const cycle = 295
 	rounds := []struct {
 		name    string
 		doneBy  time.Duration // after the reload, which starts a round of every probe
@@ -100,20 +103,33 @@ func lastRound(r *health.Report) (probes int) {
 	return probes
 }
 
-// BenchmarkLongRest checks BenchmarkRest's weighting against the plain measurement.
+// BenchmarkLongRest checks BenchmarkRest's weighting against the plain measurement,
+// from the end of one round of every probe to the end of a later one.
 func BenchmarkLongRest(b *testing.B) {
-	if *restFor == 0 {
-		b.Skip("needs -bench.rest")
+	if *restCycles == 0 {
+		b.Skip("needs -bench.cycles")
 	}
 	_, d := serve(b)
+	lastRun := regexp.MustCompile(`(?m)^gpuhealthd_probe_last_run_timestamp_seconds\{probe="cuda-context"\} (\S+)$`)
+	scrape := func() float64 {
+		_, body := d.Get("/metrics")
+		match := lastRun.FindStringSubmatch(body)
+		if match == nil {
+			b.Fatalf("no time for cuda-context\n%s", body)
+		}
+		at, err := strconv.ParseFloat(match[1], 64)
+		check(b, err)
+		return at
+	}
 	pid := d.Cmd.Process.Pid
-	before, start, resident := cpuSeconds(b, pid), time.Now(), 0.0
-	for time.Since(start) < *restFor {
+	runs := []float64{scrape()}
+	before, resident := cpuSeconds(b, pid), 0.0
+	for len(runs) <= *restCycles {
 		time.Sleep(15 * time.Second)
-		d.Get("/metrics")
+		runs = slices.Compact(append(runs, scrape()))
 		resident = max(resident, mebibytes(pid, "status", "VmRSS"))
 	}
-	figure(b, "scraped every 15 s, CPU with workers", 100*(cpuSeconds(b, pid)-before)/time.Since(start).Seconds(), 0.2, "% of a core")
+	figure(b, "scraped every 15 s, CPU with workers", 100*(cpuSeconds(b, pid)-before)/(runs[*restCycles]-runs[0]), 0.2, "% of a core")
 	figure(b, "scraped every 15 s, resident", resident, 25, "MiB")
 }
 
