@@ -142,7 +142,7 @@ func TestWatchdog(t *testing.T) {
 	t.Run("it restarts a frozen daemon", func(t *testing.T) {
 		play(t, soundGPU)
 		pid := property(t, daemon, "MainPID")
-		guest.Sh(t, "kill -STOP "+pid)
+		guest.Sh(t, "test "+pid+" -gt 0 && kill -STOP "+pid) // 0 would stop the test itself
 		awaitNewDaemon(t, pid)
 		wantText(t, guest.Sh(t, "journalctl --unit "+daemon+" _PID=1"), "Watchdog timeout")
 	})
