@@ -87,8 +87,8 @@ func vllmVersion(dirs []string) string {
 
 // DefaultMemoryFraction is the fraction that vLLM takes if the command gives
 // none. It rose from 0.9 to 0.92 in 0.20.0.
-func (l *Launch) DefaultMemoryFraction() float64 {
-	if m := vllmRelease().FindStringSubmatch(l.Wheel().VLLMVersion); m != nil {
+func (w Wheel) DefaultMemoryFraction() float64 {
+	if m := vllmRelease().FindStringSubmatch(w.VLLMVersion); m != nil {
 		// Nightly builds that led up to 0.20.0 are numbered 0.19.x.devN.
 		minor, err := strconv.Atoi(m[1])
 		if nightly := m[2] != ""; err == nil && minor > 0 && (minor < 19 || minor == 19 && !nightly) {

@@ -102,7 +102,7 @@ func TestDefaultMemoryFraction(t *testing.T) {
 				installed[venvSite+"vllm-"+version+".dist-info/METADATA"] = ""
 			}
 			enter(t, machine, installed)
-			if got := mustRead(t, "venv/bin/vllm serve").DefaultMemoryFraction(); got != want {
+			if got := mustRead(t, "venv/bin/vllm serve").Wheel().DefaultMemoryFraction(); got != want {
 				t.Errorf("got %v, want %v", got, want)
 			}
 		})

@@ -131,8 +131,13 @@ func (o *Observer) takeInventory(ctx context.Context, r *Round) {
 	}
 	g.Selection = r.Plan.SelectGPUs(candidates, cudaOrder)
 	processes := &host.Processes{Host: r.Plan.Host, Platform: r.Platform}
+	var hostMemory *nvml.Memory
+	if available, total, ok := r.Plan.Host.Memory(); ok {
+		hostMemory = &nvml.Memory{Total: total, Free: available}
+	}
 	for _, i := range g.Selection.Chosen {
 		d := g.candidates[i]
+		d.HostMemory = hostMemory
 		d.GPU.Chosen, d.GPU.SlotWidth = true, r.Plan.Host.SlotWidth(d.GPU.PCI)
 		o.readUsage(r, d, processes)
 		g.Devices = append(g.Devices, d)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"syscall"
 
 	"gpuhealthd/internal/health"
@@ -60,10 +61,11 @@ func (o *Observer) findPorts(ctx context.Context, r *Round, w *worker.Worker) {
 			listed, requests = append(listed, l), append(requests, o.fabric.request(r, l.Name))
 		}
 	}
+	gpus := sync.OnceValue(h.NVIDIAGPUs) // it walks the whole PCI bus
 	for i, answer := range worker.Each(ctx, w, verbs.ReadDevices, requests, func(d verbs.DeviceRequest) []string { return []string{d.Name} }) {
 		answer.Value.Name = listed[i].Name
 		o.fabric.rememberVPD(&answer.Value)
-		r.addPorts(answer.Value, listed[i].Ports, answer.Fault)
+		r.addPorts(answer.Value, listed[i].Ports, answer.Fault, gpus)
 	}
 	for _, named := range r.Plan.NamedPorts {
 		if !slices.ContainsFunc(r.Ports, func(p *Port) bool { return named.Covers(p.Device, p.Number) }) {
@@ -114,7 +116,7 @@ func (r *Round) addAbsent(device string, number int) {
 	r.Ports = append(r.Ports, p)
 }
 
-func (r *Round) addPorts(adapter verbs.Device, listedPorts int, fault *worker.Fault) {
+func (r *Round) addPorts(adapter verbs.Device, listedPorts int, fault *worker.Fault, gpus func() []host.PCIGPU) {
 	if len(adapter.Ports) > 0 {
 		listedPorts = len(adapter.Ports)
 	}
@@ -141,7 +143,7 @@ func (r *Round) addPorts(adapter verbs.Device, listedPorts int, fault *worker.Fa
 			}
 			if p.Unsupported == "" {
 				p.Address = chooseAddress(p.Info, r.Plan.Pins)
-				p.MaybeManagement = !p.Named && adapter.VPD == verbs.VPDUnreadable && !p.Info.Ethernet && r.mayHaveManagementPorts(adapter)
+				p.MaybeManagement = !p.Named && adapter.VPD == verbs.VPDUnreadable && !p.Info.Ethernet && mayHaveManagementPorts(adapter, gpus)
 			}
 		}
 		r.Ports = append(r.Ports, p)
@@ -174,9 +176,9 @@ var hgxBlackwell = []int64{0x2901, 0x2909, 0x2920, 0x29bc, 0x3182}
 const bridgeFunctions = 4
 
 // mayHaveManagementPorts knows HGX B200 and B300 by their GPUs, or by that adapter.
-func (r *Round) mayHaveManagementPorts(adapter verbs.Device) bool {
+func mayHaveManagementPorts(adapter verbs.Device, gpus func() []host.PCIGPU) bool {
 	return adapter.Functions >= bridgeFunctions ||
-		slices.ContainsFunc(r.Plan.Host.NVIDIAGPUs(), func(gpu host.PCIGPU) bool { return slices.Contains(hgxBlackwell, gpu.Device) })
+		slices.ContainsFunc(gpus(), func(gpu host.PCIGPU) bool { return slices.Contains(hgxBlackwell, gpu.Device) })
 }
 
 // rememberPorts adds the ports that were up and are gone, and notes those that are up.

@@ -52,9 +52,6 @@ func Required(p *plan.Plan, total uint64) uint64 {
 }
 
 func (o *Observer) readUsage(r *Round, d *Device, processes *host.Processes) {
-	if available, total, ok := r.Plan.Host.Memory(); ok {
-		d.HostMemory = &nvml.Memory{Total: total, Free: available}
-	}
 	if d.UUID == "" {
 		return
 	}

@@ -64,7 +64,7 @@ func New(c *config.Config, environ []string) (*Plan, error) {
 		p.Launch, p.Env = l, l.Env
 		if l.VLLM {
 			p.Wheel, p.RDMA = l.Wheel(), l.RDMA
-			p.Fraction = cmp.Or(l.MemoryFraction, l.DefaultMemoryFraction())
+			p.Fraction = cmp.Or(l.MemoryFraction, p.Wheel.DefaultMemoryFraction())
 			p.useCompatLibrary()
 		}
 		if l.FullMesh && l.RDMA == launch.NeedsRDMA {
