@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"gpuhealthd/internal/health"
+	"gpuhealthd/test/harness"
 	"gpuhealthd/test/node"
 )
 
@@ -54,12 +55,12 @@ func BenchmarkRest(b *testing.B) {
 	followed, follower := serve(b)
 	ready := followed.Command("ready")
 	ready.SysProcAttr.Pdeathsig = syscall.SIGKILL
-	check(b, ready.Start())
+	harness.Check(b, ready.Start())
 	defer func() { _, _ = ready.Process.Kill(), ready.Wait() }()
 	for i := range all {
 		time.Sleep(apart)
 		all[i].cpu, all[i].reloaded = cpuSeconds(b, all[i].Cmd.Process.Pid), time.Now()
-		check(b, all[i].Cmd.Process.Signal(syscall.SIGHUP))
+		harness.Check(b, all[i].Cmd.Process.Signal(syscall.SIGHUP))
 	}
 
 	// Until its first readings are due, the followed daemon only answers its client.
@@ -118,7 +119,7 @@ func BenchmarkLongRest(b *testing.B) {
 			b.Fatalf("no time for cuda-context\n%s", body)
 		}
 		at, err := strconv.ParseFloat(match[1], 64)
-		check(b, err)
+		harness.Check(b, err)
 		return at
 	}
 	pid := d.Cmd.Process.Pid
@@ -140,7 +141,7 @@ func BenchmarkScrapeDuringAHang(b *testing.B) {
 	d.AwaitHealthy()
 	const call = "cuMemGetInfo_v2 gpu=3"
 	n.GPUs(h100s(8), "fault call="+call+" action=hang")
-	check(b, d.Cmd.Process.Signal(syscall.SIGHUP))
+	harness.Check(b, d.Cmd.Process.Signal(syscall.SIGHUP))
 	node.Eventually(b, func() bool { return strings.Count(trace(), call) > 1 }, d.Log)
 
 	const scrapes = 1000
@@ -178,7 +179,7 @@ func BenchmarkFaultToNotReady(b *testing.B) {
 	worst := 0.0
 	for range 3 {
 		n.GPUs(h100s(8))
-		check(b, d.Cmd.Process.Signal(syscall.SIGHUP))
+		harness.Check(b, d.Cmd.Process.Signal(syscall.SIGHUP))
 		awaitReadyz(http.StatusOK)
 		if worst == 0 { // the reload has asked for a second round
 			d.AwaitRuns(health.CUDAContext, 1)

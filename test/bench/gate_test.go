@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"gpuhealthd/test/harness"
 	"gpuhealthd/test/node"
 )
 
@@ -41,7 +42,7 @@ func BenchmarkGateOnASlowDriver(b *testing.B) {
 // It leaves out shared memory, where the stand-in keeps what would be on the GPU.
 func peakMemory(b *testing.B, n *node.Node, args ...string) (peak float64) {
 	cmd := n.Command(append([]string{"probe", "--once"}, args...)...)
-	check(b, cmd.Start())
+	harness.Check(b, cmd.Start())
 	for pids := n.Running(); len(pids) > 0; pids = n.Running() {
 		sum := 0.0
 		for _, pid := range pids {
@@ -50,7 +51,7 @@ func peakMemory(b *testing.B, n *node.Node, args ...string) (peak float64) {
 		peak = max(peak, sum)
 		time.Sleep(20 * time.Millisecond)
 	}
-	check(b, cmd.Wait())
+	harness.Check(b, cmd.Wait())
 	return peak
 }
 

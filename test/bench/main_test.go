@@ -9,6 +9,7 @@ import (
 	"testing"
 	"text/tabwriter"
 
+	"gpuhealthd/test/harness"
 	"gpuhealthd/test/node"
 )
 
@@ -52,13 +53,6 @@ func quantile(values []float64, q float64) float64 {
 
 func median(values []float64) float64 { return quantile(values, 0.5) }
 
-func check(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
-}
-
 func h100s(count int) string { return fmt.Sprintf("gpu 0-%d model=h100", count-1) }
 
 func rails(count int) string {
@@ -67,6 +61,6 @@ func rails(count int) string {
 
 func BenchmarkBinarySize(b *testing.B) {
 	info, err := os.Stat(node.New(b).Binary)
-	check(b, err)
+	harness.Check(b, err)
 	figure(b, "stripped binary", float64(info.Size())/1e6, 18, "MB")
 }

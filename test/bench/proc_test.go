@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+	"gpuhealthd/test/harness"
 )
 
 // mebibytes adds up fields of a file such as /proc/PID/status. It is 0 for a process that has gone.
@@ -26,9 +27,9 @@ func mebibytes(pid int, file string, fields ...string) (sum float64) {
 func cpuSeconds(b *testing.B, pid int) float64 {
 	var own unix.Timespec
 	const schedulerClock = 2
-	check(b, unix.ClockGettime(int32(^pid<<3|schedulerClock), &own)) // as clock_getcpuclockid makes the id
+	harness.Check(b, unix.ClockGettime(int32(^pid<<3|schedulerClock), &own)) // as clock_getcpuclockid makes the id
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	check(b, err)
+	harness.Check(b, err)
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')'):]))
 	user, _ := strconv.ParseFloat(fields[14], 64)
 	system, _ := strconv.ParseFloat(fields[15], 64)

@@ -51,13 +51,6 @@ var (
 	inDocker = map[string]string{"proc/self/root/.dockerenv": ""}
 )
 
-func gpuLines(s string) []string {
-	if s == "" {
-		return nil
-	}
-	return strings.Split(strings.TrimSuffix(s, "; "), "; ")
-}
-
 func runGPUCases(t *testing.T, commonArgs string, cases []gpuCase) {
 	t.Parallel()
 	for _, c := range cases {
@@ -69,9 +62,9 @@ func runGPUCases(t *testing.T, commonArgs string, cases []gpuCase) {
 }
 
 func (c gpuCase) run(t *testing.T, commonArgs string) {
-	n := node.New(t).GPUs(gpuLines(c.gpus)...).Setenv(strings.Fields(c.env)...)
+	n := node.New(t).GPUs(splitList(c.gpus)...).Setenv(strings.Fields(c.env)...)
 	if c.ports != "" {
-		n.Ports(gpuLines(c.ports)...)
+		n.Ports(splitList(c.ports)...)
 	}
 	for path, content := range c.files {
 		n.Write(path, content)
@@ -89,7 +82,7 @@ func (c gpuCase) run(t *testing.T, commonArgs string) {
 	o := n.Probe(strings.Fields(commonArgs + " " + c.args)...)
 	t.Log(o)
 
-	want, exit := gpuLines(c.want), 0
+	want, exit := splitList(c.want), 0
 	if strings.Contains(c.want, " fail ") {
 		exit = 1
 	} else if strings.Contains(c.want, " unknown ") {

@@ -36,7 +36,8 @@ const (
 	withNIXL     = `-- vllm serve m --kv-transfer-config {"kv_connector":"NixlConnector","kv_role":"kv_both"}`
 )
 
-func rdmaEntries(list string) (entries []string) {
+// splitList parts the lists of a case, GPU or RDMA, at their semicolons.
+func splitList(list string) (entries []string) {
 	for entry := range strings.SplitSeq(list, ";") {
 		if entry = strings.TrimSpace(entry); entry != "" {
 			entries = append(entries, entry)
@@ -55,7 +56,7 @@ func onPorts(first, last int, probe, finding string) (problems string) {
 
 func rdmaNode(t *testing.T, ports string) *node.Node {
 	t.Helper()
-	return node.New(t).Ports(rdmaEntries(ports)...).Write("proc/self/root/dev/infiniband/.keep", "").
+	return node.New(t).Ports(splitList(ports)...).Write("proc/self/root/dev/infiniband/.keep", "").
 		Setenv("GPUHEALTHD_PROBES=rdma-port,rdma-loopback,rdma-mesh")
 }
 
@@ -82,7 +83,7 @@ func runRDMACases(t *testing.T, cases []rdmaCase) {
 
 func (c rdmaCase) check(t *testing.T, o *node.Outcome, trace string) {
 	t.Helper()
-	problems := rdmaEntries(c.problems)
+	problems := splitList(c.problems)
 	o.Only(problems...)
 	if c.has != "" {
 		o.Has(c.has, c.says...)

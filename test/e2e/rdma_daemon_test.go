@@ -25,7 +25,7 @@ func serveRDMA(t *testing.T, ports string) *rdmaDaemon {
 	return &rdmaDaemon{n.Serve(), n, trace, t}
 }
 
-func (d *rdmaDaemon) set(ports string) { d.node.Ports(rdmaEntries(ports)...) }
+func (d *rdmaDaemon) set(ports string) { d.node.Ports(splitList(ports)...) }
 
 func (d *rdmaDaemon) restart(args ...string) {
 	d.Stop(syscall.SIGTERM)
@@ -106,7 +106,7 @@ func TestRDMAPathThatNeverWorkedWaitsForAChange(t *testing.T) {
 	for i, change := range []func(){
 		func() {},
 		d.reload,
-		func() { d.node.Write("verbs.sim", strings.Join(rdmaEntries(readdressed), "\n")) },
+		func() { d.node.Write("verbs.sim", strings.Join(splitList(readdressed), "\n")) },
 		func() { d.node.Write("sys/class/net/eth1/carrier_down_count", "1\n") },
 	} {
 		change()

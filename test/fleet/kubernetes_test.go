@@ -30,7 +30,7 @@ func startCluster(t *testing.T) (kubectl func(stdin string, args ...string) *exe
 
 	writeCertificate(t, dir+"/server")
 	token := rand.Text()
-	check(t, os.WriteFile(dir+"/tokens", []byte(token+",test,1,system:masters\n"), 0o600))
+	harness.Check(t, os.WriteFile(dir+"/tokens", []byte(token+",test,1,system:masters\n"), 0o600))
 	start(t, exec.Command(bin+"kube-apiserver", "--etcd-servers", etcd, "--bind-address", "127.0.0.1", "--secure-port", port,
 		"--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none", "--allow-privileged", "--watch-cache=false",
 		"--tls-cert-file", dir+"/server.crt", "--tls-private-key-file", dir+"/server.key", "--token-auth-file", dir+"/tokens",
@@ -72,7 +72,7 @@ func TestManifestsPassTheAPIServer(t *testing.T) {
 	output(t, kubectl("---"+cluster, create...))
 
 	// A dry run makes no namespace for the DaemonSet to go in.
-	namespace, daemonSet, _ := strings.Cut(read(t, shipped("kubernetes/daemonset.yaml")), "---\n")
+	namespace, daemonSet, _ := strings.Cut(harness.Read(t, shipped("kubernetes/daemonset.yaml")), "---\n")
 	output(t, kubectl(namespace, create...))
 	patched := func(stdin, patch string, args ...string) string {
 		return output(t, kubectl(stdin, append([]string{"patch", "--patch-file", shipped("kubernetes/" + patch), "-o", "json"}, args...)...))
@@ -83,13 +83,13 @@ func TestManifestsPassTheAPIServer(t *testing.T) {
 		var set struct {
 			Spec struct{ Template struct{ Spec any } }
 		}
-		check(t, yaml.Unmarshal([]byte(manifest), &set))
+		harness.Check(t, yaml.Unmarshal([]byte(manifest), &set))
 		spec, err := json.Marshal(set.Spec.Template.Spec)
-		check(t, err)
+		harness.Check(t, err)
 		manifests = append(manifests, fmt.Sprintf("apiVersion: v1\nkind: Pod\nmetadata: {name: pod, namespace: gpuhealthd}\nspec: %s", spec))
 	}
 	output(t, kubectl("", "create", "serviceaccount", "default", "--namespace", "gpuhealthd"))
-	manifests = append(manifests, read(t, shipped("kubernetes/vllm-entrypoint.yaml")), read(t, shipped("kubernetes/vllm-init-container.yaml")))
+	manifests = append(manifests, harness.Read(t, shipped("kubernetes/vllm-entrypoint.yaml")), harness.Read(t, shipped("kubernetes/vllm-init-container.yaml")))
 	output(t, kubectl("---\n"+strings.Join(manifests, "\n---\n"), dryRun...))
 	// A patch's unknown fields come back as warnings.
 	patched("", "node-problem-detector.patch.yaml", "daemonset/node-problem-detector", "--dry-run=server", "--warnings-as-errors")
@@ -122,8 +122,8 @@ func containersOf(t *testing.T, file string) []container {
 			Template struct{ Spec pod }
 		}
 	}
-	documents := strings.Split(read(t, shipped("kubernetes/"+file)), "---\n")
-	check(t, yaml.Unmarshal([]byte(documents[len(documents)-1]), &manifest))
+	documents := strings.Split(harness.Read(t, shipped("kubernetes/"+file)), "---\n")
+	harness.Check(t, yaml.Unmarshal([]byte(documents[len(documents)-1]), &manifest))
 	s := manifest.Spec
 	return slices.Concat(s.Pod.Init, s.Pod.Containers, s.Template.Spec.Init, s.Template.Spec.Containers)
 }
@@ -167,7 +167,7 @@ func TestDaemonSetCommandGivesUpRoot(t *testing.T) {
 				t.Errorf("rdma-loopback is %q, want %q", got, variant.rdma)
 			}
 			const syslogAndIPCLock = "0000000400004000"
-			status := read(t, fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
+			status := harness.Read(t, fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
 			for _, want := range []string{"Uid:\t10871\t10871\t10871", "CapEff:\t" + syslogAndIPCLock, "CapBnd:\t" + syslogAndIPCLock, "NoNewPrivs:\t1"} {
 				if !strings.Contains(status, want) {
 					t.Errorf("the daemon's status lacks %q:\n%s", want, status)
@@ -175,7 +175,7 @@ func TestDaemonSetCommandGivesUpRoot(t *testing.T) {
 			}
 
 			n.GPUs(brokenGPU)
-			check(t, cmd.Process.Signal(syscall.SIGHUP))
+			harness.Check(t, cmd.Process.Signal(syscall.SIGHUP))
 			await(t, "unhealthy: gpu_remap_failed on gpu0\n", func() string { return fetch("http://" + address + "/readyz") })
 			if got := fetch("http://" + address + c.LivenessProbe.Get.Path); got != "ok\n" {
 				t.Errorf("on a sick node the liveness probe gets %q", got)
@@ -222,16 +222,16 @@ func TestNodeProblemDetectorPlugin(t *testing.T) {
 			Args                          []string
 		}
 	}
-	decoder := json.NewDecoder(strings.NewReader(read(t, shipped("kubernetes/node-problem-detector.json"))))
+	decoder := json.NewDecoder(strings.NewReader(harness.Read(t, shipped("kubernetes/node-problem-detector.json"))))
 	decoder.DisallowUnknownFields()
-	check(t, decoder.Decode(&config))
+	harness.Check(t, decoder.Decode(&config))
 	rule, install := config.Rules[0], containersOf(t, "node-problem-detector.patch.yaml")[0].Command
 	if config.Plugin != "custom" || rule.Type != "permanent" || rule.Condition != config.Conditions[0].Type || rule.Path != install[len(install)-1]+"gpuhealthd" {
 		t.Errorf("node-problem-detector would refuse %+v", config)
 	}
 	for _, duration := range []string{config.PluginConfig.Interval, config.PluginConfig.Timeout} {
 		_, err := time.ParseDuration(duration)
-		check(t, err)
+		harness.Check(t, err)
 	}
 
 	n := node.New(t)

@@ -34,21 +34,7 @@ func serveOneGPU(n *node.Node, args ...string) *node.Daemon {
 	return n.GPUs(soundGPU).Serve(append([]string{"--probes", "gpu-health", "--interval", "300ms"}, args...)...)
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func shipped(path string) string { return filepath.Join(harness.Root(), "packaging", path) }
-
-func read(t *testing.T, path string) string {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	check(t, err)
-	return string(content)
-}
 
 // output runs a command that must succeed.
 func output(t *testing.T, cmd *exec.Cmd) string {
@@ -81,7 +67,7 @@ func freePort(t *testing.T) string {
 	for range 1000 {
 		port := fmt.Sprint(20000 + (os.Getpid()*50+int(portsTaken.Add(1)))%10000)
 		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			check(t, listener.Close())
+			harness.Check(t, listener.Close())
 			return port
 		}
 	}
@@ -93,16 +79,16 @@ func freePort(t *testing.T) string {
 func start(t *testing.T, cmd *exec.Cmd) {
 	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	check(t, err)
+	harness.Check(t, err)
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	check(t, cmd.Start())
+	harness.Check(t, cmd.Start())
 	t.Cleanup(func() {
 		onlyLoopback(t, cmd)
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
 		_ = cmd.Wait() // it was killed
-		if said := read(t, log.Name()); t.Failed() {
+		if said := harness.Read(t, log.Name()); t.Failed() {
 			t.Logf("%s:\n%s", cmd, said[max(0, len(said)-2000):])
 		}
 	})

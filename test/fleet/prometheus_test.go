@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"gpuhealthd/test/harness"
 	"gpuhealthd/test/node"
 )
 
@@ -25,7 +26,7 @@ type prometheus struct {
 // startPrometheus scrapes one target, under the shipped rules with their waits shortened.
 func startPrometheus(t *testing.T, n *node.Node, job, target string) prometheus {
 	t.Helper()
-	rules := regexp.MustCompile(`(for: \d+)m`).ReplaceAllString(read(t, rulesFile), "${1}00ms")
+	rules := regexp.MustCompile(`(for: \d+)m`).ReplaceAllString(harness.Read(t, rulesFile), "${1}00ms")
 	n.Write("rules.yml", rules).Write("prometheus.yml", fmt.Sprintf(`
 global: {scrape_interval: 1s, evaluation_interval: 250ms}
 rule_files: [rules.yml]
@@ -147,7 +148,7 @@ func checkDashboard(t *testing.T, p prometheus, instance string) {
 			Transformations []step
 		}
 	}
-	check(t, json.Unmarshal([]byte(read(t, shipped("grafana/gpuhealthd.json"))), &dashboard))
+	harness.Check(t, json.Unmarshal([]byte(harness.Read(t, shipped("grafana/gpuhealthd.json"))), &dashboard))
 	fill := strings.NewReplacer("$job", "gpuhealthd", "$node", instance).Replace
 	for _, variable := range dashboard.Templating.List {
 		if variable.Type == "query" {
@@ -191,13 +192,13 @@ func TestTextfileCollector(t *testing.T) {
 	p := startPrometheus(t, n, "node", address)
 
 	// The shipped cron job, with this node's folder.
-	_, job, _ := strings.Cut(read(t, shipped("prometheus/textfile.cron")), "* * * * * root ")
+	_, job, _ := strings.Cut(harness.Read(t, shipped("prometheus/textfile.cron")), "* * * * * root ")
 	collect := func() {
 		t.Helper()
 		cmd := exec.Command("sh", "-c", job)
 		cmd.Env = append(n.Command().Env, "PATH="+filepath.Dir(n.Binary)+":/usr/bin:/bin", "TEXTFILES="+n.Path("textfiles"))
 		output(t, cmd)
-		checkMetrics(t, read(t, n.Path("textfiles/gpuhealthd.prom")))
+		checkMetrics(t, harness.Read(t, n.Path("textfiles/gpuhealthd.prom")))
 	}
 
 	n.GPUs(brokenGPU + ` name="H100 \"x\" \\ \n}"`)

@@ -34,7 +34,7 @@ type alert struct {
 func alerts(t *testing.T) (all []alert) {
 	t.Helper()
 	var file struct{ Groups []struct{ Rules []alert } }
-	check(t, yaml.Unmarshal([]byte(read(t, rulesFile)), &file))
+	harness.Check(t, yaml.Unmarshal([]byte(harness.Read(t, rulesFile)), &file))
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
 			if rule.Alert != "" {
@@ -54,7 +54,7 @@ func TestRulesPassPromtool(t *testing.T) {
 	output(t, prometheusTool(t, "promtool", "check", "rules", "--lint-fatal", rulesFile))
 	output(t, prometheusTool(t, "promtool", "test", "rules", cases))
 	for _, a := range alerts(t) {
-		if !strings.Contains(read(t, cases), `alertname="`+a.Alert+`"`) {
+		if !strings.Contains(harness.Read(t, cases), `alertname="`+a.Alert+`"`) {
 			t.Errorf("no case makes %s fire", a.Alert)
 		}
 	}
@@ -62,7 +62,7 @@ func TestRulesPassPromtool(t *testing.T) {
 
 func TestEachAlertHasItsRunbookSection(t *testing.T) {
 	t.Parallel()
-	runbook := read(t, runbookFile)
+	runbook := harness.Read(t, runbookFile)
 	for _, a := range alerts(t) {
 		if got, want := a.Annotations["runbook_url"], "docs/runbook.md#"+strings.ToLower(a.Alert); got != want {
 			t.Errorf("%s points to %q, want %q", a.Alert, got, want)
@@ -114,7 +114,7 @@ func TestRulesAndRunbookNameWhatExists(t *testing.T) {
 		rulesFile:   `(?:[ (]|code=")((?:gpuhealthd|probe)_\w+|node_starting)`,
 		runbookFile: "`((?:gpuhealthd|probe|node|driver|xid|gpu|cuda|vram|rdma|launch)_[a-z_]+)`",
 	} {
-		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(read(t, file), -1) {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(harness.Read(t, file), -1) {
 			if !known[match[1]] {
 				t.Errorf("%s names %s, which is no metric, code or setting", file, match[1])
 			}

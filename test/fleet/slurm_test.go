@@ -58,16 +58,16 @@ func asLocalhost(t *testing.T) (undo func()) {
 	t.Helper()
 	runtime.LockOSThread()
 	original, err := os.Open("/proc/thread-self/ns/uts")
-	check(t, err)
+	harness.Check(t, err)
 	t.Cleanup(func() { original.Close() })
 	if err := unix.Unshare(unix.CLONE_NEWUTS); err != nil {
 		runtime.UnlockOSThread()
 		harness.Skip(t, "keeping Slurm on loopback needs root: "+err.Error())
 	}
-	check(t, unix.Sethostname([]byte("localhost")))
+	harness.Check(t, unix.Sethostname([]byte("localhost")))
 	// A thread left locked would end, and by Pdeathsig take other tests' servers with it.
 	return func() {
-		check(t, unix.Setns(int(original.Fd()), unix.CLONE_NEWUTS))
+		harness.Check(t, unix.Setns(int(original.Fd()), unix.CLONE_NEWUTS))
 		runtime.UnlockOSThread()
 	}
 }
@@ -87,7 +87,7 @@ func startSlurm(t *testing.T, n *node.Node, settings string) slurm {
 	for _, script := range []string{"gpuhealthd-health-check", "gpuhealthd-prolog"} {
 		output(t, exec.Command("install", shipped("slurm/"+script), dir))
 	}
-	check(t, os.Chmod(n.Dir, 0o755)) // munged refuses folders that others can write to
+	harness.Check(t, os.Chmod(n.Dir, 0o755)) // munged refuses folders that others can write to
 
 	munge := dir + "/munge/"
 	output(t, s.command("sbin/mungekey", "--keyfile", munge+"key"))
@@ -186,7 +186,7 @@ func TestSlurmHealthCheckKeepsToItsOwnDrains(t *testing.T) {
 	// A summary can hold a process's name or a driver's words.
 	const summary = "$(>a) `>b`; '\" State=DOWN * %s \\n."
 	listener, err := net.Listen("unix", n.Path("run/status.sock"))
-	check(t, err)
+	harness.Check(t, err)
 	defer listener.Close()
 	go func() {
 		if client, err := listener.Accept(); err == nil {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"gpuhealthd/test/harness"
 	"gpuhealthd/test/node"
 )
 
@@ -29,15 +30,15 @@ import (
 func writeCertificate(t *testing.T, path string) *x509.CertPool {
 	t.Helper()
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
+	harness.Check(t, err)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
-	check(t, err)
+	harness.Check(t, err)
 	key, err := x509.MarshalECPrivateKey(private)
-	check(t, err)
+	harness.Check(t, err)
 	encoded := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})
-	check(t, os.WriteFile(path+".crt", encoded, 0o600))
-	check(t, os.WriteFile(path+".key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}), 0o600))
+	harness.Check(t, os.WriteFile(path+".crt", encoded, 0o600))
+	harness.Check(t, os.WriteFile(path+".key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}), 0o600))
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(encoded)
 	return pool
@@ -56,7 +57,7 @@ basic_auth_users: {prometheus: '$2b$04$abcdefghijklmnopqrstuuzmRpkfhlRyYDvIwLwuL
 		transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}, ForceAttemptHTTP2: true}
 		defer transport.CloseIdleConnections()
 		response, err := (&http.Client{Transport: transport, Timeout: patience}).Get("https://" + user + d.Address + path)
-		check(t, err)
+		harness.Check(t, err)
 		defer response.Body.Close()
 		if response.ProtoMajor != 1 {
 			t.Errorf("%s lets one connection carry many requests, past the limit on connections", response.Proto)
@@ -113,9 +114,9 @@ func TestBadWebConfig(t *testing.T) {
 func send(t *testing.T, network, address, bytes string) net.Conn {
 	t.Helper()
 	conn, err := net.DialTimeout(network, address, patience)
-	check(t, err)
+	harness.Check(t, err)
 	t.Cleanup(func() { conn.Close() })
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	harness.Check(t, conn.SetDeadline(time.Now().Add(patience)))
 	_, _ = io.WriteString(conn, bytes) // the daemon may have answered and hung up
 	return conn
 }
@@ -127,9 +128,9 @@ func request(method, path string) string {
 func statusOf(t *testing.T, conn net.Conn) int {
 	t.Helper()
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	check(t, err)
+	harness.Check(t, err)
 	defer response.Body.Close()
-	check(t, conn.Close()) // or closing the body would wait for one that HEAD never sends
+	harness.Check(t, conn.Close()) // or closing the body would wait for one that HEAD never sends
 	return response.StatusCode
 }
 
@@ -175,19 +176,19 @@ func TestConnectionLimit(t *testing.T) {
 	for range limit {
 		conn := send(t, "tcp", d.Address, request("GET", "/healthz"))
 		_, err := conn.Read(make([]byte, 1024))
-		check(t, err)
+		harness.Check(t, err)
 		held = append(held, conn)
 	}
 	extra := send(t, "tcp", d.Address, request("GET", "/healthz"))
 
 	// The probes and the status socket go on meanwhile, which also gives the daemon time to answer.
 	d.AwaitRuns("gpu-health", 1)
-	check(t, extra.SetDeadline(time.Now().Add(100*time.Millisecond)))
+	harness.Check(t, extra.SetDeadline(time.Now().Add(100*time.Millisecond)))
 	if _, err := extra.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("connection %d was served: %v", limit+1, err)
 	}
-	check(t, held[0].Close())
-	check(t, extra.SetDeadline(time.Now().Add(patience)))
+	harness.Check(t, held[0].Close())
+	harness.Check(t, extra.SetDeadline(time.Now().Add(patience)))
 	if got := statusOf(t, extra); got != http.StatusOK {
 		t.Errorf("once there is room, it gets %d", got)
 	}
@@ -199,7 +200,7 @@ func TestNoRequestProbesOrChangesAnything(t *testing.T) {
 	trace := n.Trace()
 	d := n.Serve("--interval", "1h")
 	d.AwaitHealthy()
-	state := func() string { return trace() + d.Status().Stdout + read(t, n.Path("run/state.json")) }
+	state := func() string { return trace() + d.Status().Stdout + harness.Read(t, n.Path("run/state.json")) }
 	before := state()
 	if !strings.Contains(before, "cuInit") || !strings.Contains(before, "ibv_post_send") {
 		t.Fatalf("the trace misses the first round:\n%s", before)

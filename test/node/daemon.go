@@ -1,6 +1,7 @@
 package node
 
 import (
+	"gpuhealthd/test/harness"
 	"io"
 	"net/http"
 	"os"
@@ -39,11 +40,11 @@ var listening = regexp.MustCompile(`msg="Listening on" address=(\S+)`)
 func (n *Node) Serve(args ...string) *Daemon {
 	n.t.Helper()
 	log, err := os.CreateTemp(n.Dir, "log-")
-	check(n.t, err)
+	harness.Check(n.t, err)
 	defer log.Close()
 	d := &Daemon{Cmd: n.Command(append([]string{"serve"}, args...)...), node: n, log: log.Name()}
 	d.Cmd.Stdout, d.Cmd.Stderr, d.Cmd.SysProcAttr.Pdeathsig = log, log, syscall.SIGKILL
-	check(n.t, d.Cmd.Start())
+	harness.Check(n.t, d.Cmd.Start())
 	n.t.Cleanup(func() { d.Stop(syscall.SIGTERM) })
 	Eventually(n.t, func() bool { return listening.MatchString(d.Log()) }, d.Log)
 	d.Address = listening.FindStringSubmatch(d.Log())[1]
@@ -69,10 +70,10 @@ func (d *Daemon) Log() string {
 func (d *Daemon) Get(path string) (status int, body string) {
 	d.node.t.Helper()
 	response, err := (&http.Client{Timeout: patience}).Get("http://" + d.Address + path)
-	check(d.node.t, err)
+	harness.Check(d.node.t, err)
 	defer response.Body.Close()
 	content, err := io.ReadAll(response.Body)
-	check(d.node.t, err)
+	harness.Check(d.node.t, err)
 	return response.StatusCode, string(content)
 }
 

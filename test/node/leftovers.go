@@ -1,6 +1,7 @@
 package node
 
 import (
+	"gpuhealthd/test/harness"
 	"os"
 	"strconv"
 )
@@ -10,7 +11,7 @@ import (
 func (n *Node) Running() []int {
 	n.t.Helper()
 	entries, err := os.ReadDir("/proc")
-	check(n.t, err)
+	harness.Check(n.t, err)
 	var pids []int
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {

@@ -37,21 +37,14 @@ func install(t testing.TB) string {
 		gpu := harness.GPUSim(t)
 		files := []string{harness.Binary(t), gpu, gpu + "-470", harness.VerbsSim(t)}
 		dir, err := os.MkdirTemp("", "gpuhealthd-")
-		check(t, err)
-		check(t, os.Chmod(dir, 0o755))
+		harness.Check(t, err)
+		harness.Check(t, os.Chmod(dir, 0o755))
 		if out, err := exec.Command("cp", append(append([]string{"-r"}, files...), dir)...).CombinedOutput(); err != nil {
 			t.Fatalf("cp: %v\n%s", err, out)
 		}
 		installed.dir = dir
 	}
 	return installed.dir
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // Node is a machine that has been up for a day, with no GPU and no RDMA port until it is given some.
@@ -65,15 +58,20 @@ type Node struct {
 	env map[string]string
 }
 
+// openDir replaces t.TempDir, whose name is too long for a socket, and which is closed to other users.
+func openDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "node-")
+	harness.Check(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	harness.Check(t, os.Chmod(dir, 0o777))
+	return dir
+}
+
 // New makes a node that goes away with the test.
 func New(t testing.TB) *Node {
 	t.Helper()
-	// t.TempDir's name is too long for a socket, and closed to other users.
-	dir, err := os.MkdirTemp("", "node-")
-	check(t, err)
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	check(t, os.Chmod(dir, 0o777))
-	n := &Node{Dir: dir, Binary: filepath.Join(install(t), "gpuhealthd"), t: t}
+	n := &Node{Dir: openDir(t), Binary: filepath.Join(install(t), "gpuhealthd"), t: t}
 	n.env = map[string]string{
 		"PATH": os.Getenv("PATH"), "GPUSIM_SCENARIO": n.Path("gpus.sim"), "VERBSIM_SCENARIO": n.Path("verbs.sim"),
 		"GPUHEALTHD_CONFIG": n.Path("config.yaml"), "GPUHEALTHD_SOCKET": n.Path("run/status.sock"),
@@ -98,9 +96,9 @@ func (n *Node) Path(path string) string { return filepath.Join(n.Dir, path) }
 func (n *Node) Write(path, content string) *Node {
 	n.t.Helper()
 	path = n.Path(path)
-	check(n.t, os.MkdirAll(filepath.Dir(path), 0o755))
-	check(n.t, os.WriteFile(path+".new", []byte(content), 0o755))
-	check(n.t, os.Rename(path+".new", path))
+	harness.Check(n.t, os.MkdirAll(filepath.Dir(path), 0o755))
+	harness.Check(n.t, os.WriteFile(path+".new", []byte(content), 0o755))
+	harness.Check(n.t, os.Rename(path+".new", path))
 	return n
 }
 
@@ -138,7 +136,7 @@ func (n *Node) GPUs(lines ...string) *Node {
 func (n *Node) Ports(lines ...string) *Node {
 	n.t.Helper()
 	n.Write("verbs.sim", n.scenario(lines, "test/sim/verbs/scenarios", ".txt"))
-	check(n.t, verbsim.WriteSysfs(n.Path("verbs.sim"), n.Path("sys")))
+	harness.Check(n.t, verbsim.WriteSysfs(n.Path("verbs.sim"), n.Path("sys")))
 	return n
 }
 
@@ -148,7 +146,7 @@ func (n *Node) scenario(lines []string, dir, extension string) string {
 		name, included := strings.CutPrefix(line, "include ")
 		if included || line != "" && !strings.ContainsAny(line, " #") {
 			content, err := os.ReadFile(filepath.Join(harness.Root(), dir, strings.TrimSuffix(name, extension)+extension))
-			check(n.t, err)
+			harness.Check(n.t, err)
 			line = n.scenario(strings.Split(string(content), "\n"), dir, extension)
 		}
 		whole.WriteString(line + "\n")
@@ -166,10 +164,10 @@ func (n *Node) Process(pid, name string) *Node {
 func (n *Node) Trace() func() string {
 	n.t.Helper()
 	n.Write("trace", "").Setenv("GPUSIM_TRACE="+n.Path("trace"), "VERBSIM_TRACE="+n.Path("trace"))
-	check(n.t, os.Chmod(n.Path("trace"), 0o666))
+	harness.Check(n.t, os.Chmod(n.Path("trace"), 0o666))
 	return func() string {
 		trace, err := os.ReadFile(n.Path("trace"))
-		check(n.t, err)
+		harness.Check(n.t, err)
 		return string(trace)
 	}
 }

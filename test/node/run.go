@@ -13,6 +13,7 @@ import (
 
 	"gpuhealthd/internal/health"
 	"gpuhealthd/internal/report"
+	"gpuhealthd/test/harness"
 )
 
 // Command returns the binary with the node's environment and nothing of the test's.
@@ -50,7 +51,7 @@ func (n *Node) Finish(cmd *exec.Cmd) *Outcome {
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
-		check(n.t, err)
+		harness.Check(n.t, err)
 	}
 	o := &Outcome{Code: cmd.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String(), t: n.t}
 	if r := (&health.Report{}); json.Unmarshal(stdout.Bytes(), r) == nil {

@@ -25,11 +25,11 @@ func (m Machine) payloadDisk(t *testing.T) string {
 	dir := t.TempDir()
 	for name, source := range files {
 		target := filepath.Join(dir, name)
-		check(t, os.MkdirAll(filepath.Dir(target), 0o755))
+		harness.Check(t, os.MkdirAll(filepath.Dir(target), 0o755))
 		// The lock keeps make from rewriting a file while it is copied.
 		run(t, exec.Command("flock", filepath.Join(harness.Root(), "Makefile"), "cp", "-RH", source, target))
 	}
-	check(t, os.WriteFile(filepath.Join(dir, "command"), []byte(m.Command), 0o644))
+	harness.Check(t, os.WriteFile(filepath.Join(dir, "command"), []byte(m.Command), 0o644))
 
 	compile := exec.Command("go", "test", "-c", "-tags", "guest", "-ldflags", "-s -w", "-o", filepath.Join(dir, "tests"), ".")
 	compile.Dir = filepath.Join(here, m.Package)

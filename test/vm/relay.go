@@ -30,7 +30,7 @@ func parse(t *testing.T, output []byte) (results []*result, rest string) {
 			Action, Test, Output string
 			Elapsed              float64
 		}
-		check(t, json.Unmarshal([]byte(line), &event))
+		harness.Check(t, json.Unmarshal([]byte(line), &event))
 		name, _, isSubtest := strings.Cut(event.Test, "/")
 		if byName[name] == nil {
 			byName[name] = &result{name: name}

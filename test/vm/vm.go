@@ -120,11 +120,11 @@ func follow(qemu *exec.Cmd, out io.Writer) (string, error) {
 func lock(t *testing.T, path string) {
 	t.Helper()
 	file, err := os.Create(path)
-	check(t, err)
+	harness.Check(t, err)
 	t.Cleanup(func() { file.Close() })
 	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
 		t.Log("waiting for another guest to stop")
-		check(t, syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
+		harness.Check(t, syscall.Flock(int(file.Fd()), syscall.LOCK_EX))
 	}
 }
 
@@ -139,11 +139,4 @@ func run(t *testing.T, cmd *exec.Cmd) string {
 		t.Fatalf("%s: %v\n%s", cmd, err, out)
 	}
 	return string(out)
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

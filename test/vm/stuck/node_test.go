@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"gpuhealthd/internal/health"
+	"gpuhealthd/test/harness"
 	"gpuhealthd/test/vm/guest"
 )
 
@@ -35,7 +36,7 @@ func newNode(t *testing.T) node {
 
 func (n node) fault(statement string) {
 	guest.Write(n.t, n.dir+"/new.sim", "gpu 0-1 model=h100\n"+statement+"\n")
-	n.check(os.Rename(n.dir+"/new.sim", n.dir+"/gpus.sim"))
+	harness.Check(n.t, os.Rename(n.dir+"/new.sim", n.dir+"/gpus.sim"))
 }
 
 // freeze makes a call on gpu1 sleep in the kernel until thaw is called.
@@ -43,13 +44,6 @@ func (n node) freeze(call string) (thaw func()) {
 	dir, thaw := guest.FrozenDir(n.t)
 	n.fault("fault call=" + call + " gpu=1 action=write:" + dir + "/file")
 	return thaw
-}
-
-func (n node) check(err error) {
-	n.t.Helper()
-	if err != nil {
-		n.t.Fatal(err)
-	}
 }
 
 // process is a gpuhealthd whose caller reads stdout, stderr and one more pipe, as a CI runner or Slurm may.
@@ -67,12 +61,12 @@ func (n node) start(args ...string) *process {
 	for i := range ends {
 		var err error
 		p.pipes[i], ends[i], err = os.Pipe()
-		n.check(err)
+		harness.Check(n.t, err)
 		defer ends[i].Close()
 	}
 	// The third is above the numbers that a worker's own descriptors replace.
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.ExtraFiles = ends[0], ends[1], append(make([]*os.File, 20), ends[2])
-	n.check(p.cmd.Start())
+	harness.Check(n.t, p.cmd.Start())
 	n.t.Cleanup(func() { _ = p.cmd.Process.Kill() })
 	return p
 }
@@ -82,7 +76,7 @@ func (p *process) wait() (stdout, stderr string, code int) {
 	p.t.Helper()
 	var said [3]string
 	for i, pipe := range p.pipes {
-		p.check(pipe.SetReadDeadline(time.Now().Add(guest.Patience)))
+		harness.Check(p.t, pipe.SetReadDeadline(time.Now().Add(guest.Patience)))
 		content, err := io.ReadAll(pipe)
 		if err != nil {
 			p.t.Fatalf("the caller's pipe %d stays open: %v", i+1, err)
@@ -109,12 +103,12 @@ func (n node) serve() *process {
 
 func (p *process) stop(signal syscall.Signal) (log string, code int) {
 	p.t.Helper()
-	p.check(p.cmd.Process.Signal(signal))
+	harness.Check(p.t, p.cmd.Process.Signal(signal))
 	_, log, code = p.wait()
 	return log, code
 }
 
-// status is empty while no daemon answers.
+// status is empty while no daemon answers. daemon.Client needs cgo, which guest tests are built without.
 func (n node) status() (r health.Report) {
 	if daemon, err := net.Dial("unix", n.dir+"/sock"); err == nil {
 		defer daemon.Close()

@@ -56,15 +56,6 @@ func (p program) run(t *testing.T, name, scenario string, env ...string) string 
 	return strings.TrimSpace(string(out))
 }
 
-func read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
-}
-
 func TestStandIns(t *testing.T) {
 	p := build(t)
 	t.Run("strictness", p.testStrictness)
@@ -154,7 +145,7 @@ func (p program) testTrace(t *testing.T) {
 \d+ cuCtxSetCurrent gpu=1 context=0
 \d+ cuMemGetInfo_v2 gpu=1 context=1
 $`)
-	if got := read(t, trace); !want.MatchString(got) {
+	if got := harness.Read(t, trace); !want.MatchString(got) {
 		t.Errorf("got:\n%swant:\n%s", got, want)
 	}
 }
@@ -165,7 +156,7 @@ func (p program) testShippedScenarios(t *testing.T) {
 		t.Fatalf("no scenarios: %v", err)
 	}
 	for _, file := range files {
-		if out := p.run(t, "list", read(t, file)); strings.Contains(out, "gpusim:") {
+		if out := p.run(t, "list", harness.Read(t, file)); strings.Contains(out, "gpusim:") {
 			t.Errorf("%s: %s", file, out)
 		}
 	}
